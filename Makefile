@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+OUT ?= build/run
+LAYERS := models workflows pipeline
+# A CPU build of torch where pip's find-links folders hold one; otherwise pip's own choice.
+TORCH_WHEEL ?= $(firstword $(wildcard $(addsuffix /torch-*+cpu-cp311-*.whl,$(PIP_FIND_LINKS))))
+
+.PHONY: install run test lint bench
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet $(TORCH_WHEEL) -e '.[test]'
+	touch $@
+
+# mypy and import-linter cannot follow the editable install, so they get the package as links.
+build/typing/brainbraid:
+	mkdir -p $@
+	for layer in $(LAYERS); do ln -s ../../../$$layer $@/$$layer; done
+
+lint: install build/typing/brainbraid
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy $(addprefix -p brainbraid.,$(LAYERS))
+	PYTHONPATH=build/typing $(BIN)/lint-imports --no-cache
+
+test: lint
+	$(BIN)/pytest -n 2 --dist loadfile

@@ -1,0 +1,1 @@
+"""Everything learned across participants, as scikit-learn estimators."""

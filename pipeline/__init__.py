@@ -1,0 +1,1 @@
+"""The command line, BIDS discovery, cohort tables, studies and reports."""
