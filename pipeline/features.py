@@ -1,0 +1,126 @@
+"""Reading a feature folder into the one frame that the estimators take."""
+
+import logging
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from brainbraid.pipeline.errors import DataError, NoInputError, UsageError
+from brainbraid.pipeline.formats import read_versioned
+from brainbraid.pipeline.people import align, find_participants_table, read_keys, read_people, some
+from brainbraid.pipeline.tables import open_table, table_name
+
+log = logging.getLogger(__name__)
+
+DESCRIPTION = "features.json"
+
+
+@dataclass(frozen=True)
+class FeatureFolder:
+    people: pd.DataFrame
+    """Text, indexed by participant and session."""
+    X: pd.DataFrame
+    """The same rows; columns are ``modality:feature``, all NaN where a modality is missing."""
+    present: pd.DataFrame
+    """The same rows; one boolean column per modality."""
+    recipes: dict[str, dict[str, Any]]
+    """How ``group`` made each of its modalities. Users' own tables have none."""
+    notes: list[str]
+
+
+def find_tables(folder: Path) -> dict[str, Path]:
+    """Return the file of each modality."""
+    if not folder.is_dir():
+        raise NoInputError(f"{folder} is not a folder.")
+    if (folder / "features" / DESCRIPTION).exists():
+        raise UsageError(f"{folder} is an output folder; its feature folder is {folder / 'features'}.")
+    tables: dict[str, Path] = {}
+    for path in sorted(folder.iterdir()):
+        name = table_name(path)
+        if name is None or name.lower() in ("participants", "sessions"):
+            continue
+        if name in tables:
+            raise DataError(f"{tables[name]} and {path.name} are both the modality {name!r}. Keep one.")
+        if ":" in name or name == "confound":
+            raise DataError(f"{path}: a modality cannot be named 'confound' or hold a colon. Rename it.")
+        tables[name] = path
+    if not tables:
+        raise NoInputError(
+            f"{folder} has no feature table (TSV, CSV or xlsx). `brainbraid BIDS OUT group` makes them."
+        )
+    return tables
+
+
+def read_features(
+    folder: Path, modalities: Sequence[str] = (), *, keep_unlisted: bool = False
+) -> FeatureFolder:
+    """Read the given modalities, or all, and join them to the people by participant and visit."""
+    paths = find_tables(folder)
+    if unknown := [name for name in modalities if name not in paths]:
+        raise UsageError(f"{folder} has no modality {some(unknown)}. It has: {some(paths, 30)}.")
+    listing = find_participants_table(folder)
+    if listing is None and not keep_unlisted:
+        raise NoInputError(f"{folder} has no participants.tsv, which gives each person's label.")
+    tables = {name: _read_modality(paths[name], name) for name in sorted(set(modalities or paths))}
+
+    listed = set(read_people(folder).index.get_level_values(0)) if listing else set()
+    notes = [
+        note for name, table in tables.items() if listing for note in _unmatched(paths[name], table, listed)
+    ]
+    visits = [key for table in tables.values() for key in table.index if keep_unlisted or key[0] in listed]
+    people = read_people(folder, visits)
+    tables = {name: align(table, people.index) for name, table in tables.items()}
+    present = pd.DataFrame({name: table.notna().any(axis=1) for name, table in tables.items()})
+    X = pd.DataFrame(
+        np.hstack([table.to_numpy() for table in tables.values()]),
+        index=people.index,
+        columns=[column for table in tables.values() for column in table.columns],
+        copy=False,
+    )
+    described = read_versioned(folder / DESCRIPTION, "features") if (folder / DESCRIPTION).exists() else {}
+    recipes = {
+        name: entry["recipe"] for name, entry in described.get("modalities", {}).items() if name in tables
+    }
+    for note in notes:
+        log.warning(note)
+    return FeatureFolder(people, X, present, recipes, notes)
+
+
+def _read_modality(path: Path, modality: str) -> pd.DataFrame:
+    table = open_table(path)
+    index, names = read_keys(table)
+    if not names:
+        raise DataError(
+            f"{path} has no column of features. Separate the columns by tabs, commas or semicolons."
+        )
+    values = table.numbers(names).astype(np.float32)
+    return pd.DataFrame(values, index=index, columns=[f"{modality}:{name}" for name in names], copy=False)
+
+
+def _unmatched(path: Path, table: pd.DataFrame, listed: Collection[str]) -> list[str]:
+    own = set(table.index.get_level_values(0))
+    unlisted = sorted(own.difference(listed))
+    if not unlisted:
+        return []
+    loose = {_loosely(person): person for person in listed if person not in own}
+    if twin := next((person for person in unlisted if _loosely(person) in loose), None):
+        raise DataError(
+            f"{path} has {twin} where the participants table has {loose[_loosely(twin)]}. Spell the ids alike: "
+            "a spreadsheet drops leading zeros unless the column is formatted as text."
+        )
+    if len(unlisted) == len(own):
+        raise DataError(
+            f"No row of {path} is in the participants table: it has {some(unlisted, 3)}, not "
+            f"{some(sorted(listed), 3)}. Its participant_id column must use the same ids."
+        )
+    return [
+        f"{path.name} has {len(unlisted)} people who are not in the participants table: {some(unlisted, 50)}."
+    ]
+
+
+def _loosely(person: str) -> str:
+    return person.removeprefix("sub-").removesuffix(".0").lstrip("0").casefold()

@@ -1,0 +1,219 @@
+"""Reading tables as people save them, and writing clean ones."""
+
+import csv
+import gzip
+import io
+import re
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from numpy.typing import NDArray
+
+from brainbraid.pipeline.atomic import replacing
+from brainbraid.pipeline.errors import DataError, NoInputError
+
+SUFFIXES = (".tsv", ".csv", ".tsv.gz", ".csv.gz", ".xlsx")
+MISSING = ("", "n/a", "N/A", "NA", "na", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "<NA>", ".")
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_DECIMAL_COMMA = r"^[+-]?\d*,\d+([eE][+-]?\d+)?$"
+_THOUSANDS_COMMA = r"^[+-]?[1-9]\d{0,2},\d{3}$"
+# What a spreadsheet would run as a formula. It is written behind an apostrophe, and read without.
+_FORMULA = re.compile(r"[=@]|[+-](?![\d.]*(e[+-]?\d+)?$)")
+_HEAD_LINES = 30
+
+
+@dataclass(frozen=True)
+class Table:
+    """The cells of a table, as trimmed text or null."""
+
+    path: Path
+    names: list[str]
+    lines: NDArray[np.intp]
+    """Where each row stands in the file, counted from 1."""
+    cells: pa.Array
+    """Column after column in one array, so that 50,000 columns cost no more than 50,000 rows."""
+
+    def text(self, names: Sequence[str]) -> pd.DataFrame:
+        """Return columns as text, indexed by line."""
+        height = len(self.lines)
+        columns = {name: self.cells.slice(self.names.index(name) * height, height) for name in names}
+        return pd.DataFrame(
+            {
+                name: [cell and _unguard(cell) for cell in cells.to_pylist()]
+                for name, cells in columns.items()
+            },
+            index=self.lines,
+            dtype=object,
+        )
+
+    def numbers(self, names: Sequence[str]) -> NDArray[np.float64]:
+        """Return columns as a rows x columns array, or name the first cell that is no number."""
+        height = len(self.lines)
+        place = {name: index for index, name in enumerate(self.names)}
+        cells = pa.chunked_array([self.cells.slice(place[name] * height, height) for name in names])
+        try:
+            values = cells.cast(pa.float64()).to_numpy()
+            wrong = np.isinf(values)
+        except pa.ArrowInvalid:
+            wrong = ~pc.match_substring_regex(cells, _NUMBER).fill_null(True).to_numpy()
+        if wrong.any():
+            first = int(wrong.argmax())
+            raise not_a_number(self.path, names[first // height], self.lines[first % height], cells[first])
+        return np.asarray(values).reshape(len(names), height).T
+
+
+def not_a_number(path: object, column: str, row: object, found: object) -> DataError:
+    return DataError(
+        f"{path}, column {column!r}, row {row}: expected a number, found {str(found)!r}. Write a plain "
+        "number, without units or thousands separators, or n/a; or remove the column."
+    )
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    """Read a TSV, CSV, gzipped or xlsx table as text, with None where a cell is missing."""
+    table = open_table(path)
+    return table.text(table.names).reset_index(drop=True)
+
+
+def open_table(path: Path) -> Table:
+    """Find the header of a table and read the cells under it, less empty rows and unnamed columns."""
+    try:
+        return _parse(path, _content(path))
+    except FileNotFoundError:
+        raise NoInputError(f"{path} does not exist.") from None
+    except UnicodeDecodeError:
+        raise DataError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as xlsx.") from None
+    except (EOFError, gzip.BadGzipFile, zlib.error, zipfile.BadZipFile, csv.Error) as error:
+        raise DataError(f"{path} is damaged: {error}.") from None
+
+
+def write_table(path: Path, frame: pd.DataFrame) -> None:
+    """Write a BIDS-style TSV atomically, without the index."""
+    frame = frame.rename(columns=guard)
+    for name in frame.select_dtypes(exclude="number"):
+        frame[name] = frame[name].astype(object).map(guard)
+    with replacing(path) as draft:
+        frame.to_csv(draft, sep="\t", index=False, na_rep="n/a", float_format="%.8g", lineterminator="\n")
+
+
+def write_numbers(path: Path, keys: pd.DataFrame, names: Sequence[str], values: NDArray[np.float32]) -> None:
+    """Write a wide table of numbers behind its key columns, many times faster than pandas does."""
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as stream:
+        csv.writer(stream, delimiter="\t", lineterminator="\n").writerow([*keys, *map(guard, names)])
+        for key, row in zip(keys.fillna("n/a").to_numpy(), values, strict=True):
+            text = pa.array(row, from_pandas=True).cast(pa.string()).fill_null("n/a")
+            joined = pc.binary_join(pa.ListArray.from_arrays([0, len(text)], text), "\t")[0].as_py()
+            stream.write("\t".join([*key, joined]) + "\n")
+
+
+def guard(cell: object) -> object:
+    """Keep a spreadsheet from running a text as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+
+
+def table_name(path: Path) -> str | None:
+    """Return a table's file name without its ending, or None for any other file."""
+    if path.name.startswith((".", "~$")):
+        return None
+    return next((path.name[: -len(end)] for end in SUFFIXES if path.name.lower().endswith(end)), None)
+
+
+def _unguard(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
+
+
+def _content(path: Path) -> str:
+    if path.suffix.lower() == ".xlsx":
+        sheet = pd.read_excel(path, header=None, dtype=object, keep_default_na=False)
+        return str(sheet.to_csv(sep="\t", header=False, index=False))
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as stream:
+        return str(stream.read())
+
+
+def _find_header(path: Path, content: str) -> tuple[str, int, list[str]]:
+    """Return the separator, the number of lines up to and with the header, and the header."""
+    head = list(islice((line.group() for line in re.finditer(r".*\n?", content)), _HEAD_LINES))
+    for separator in ("\t", ";", ",", "|", None):
+        rows = [next(csv.reader([line], delimiter=separator), []) if separator else [line] for line in head]
+        widths = Counter(len(row) for row in rows if "".join(row).strip())
+        if not widths:
+            break
+        width = max(widths, key=lambda count: (widths[count], count))
+        if width == 1 and separator:
+            continue
+        for number, row in enumerate(rows, 1):
+            names = [_unguard(name.strip().strip('"')) for name in row]
+            if 2 * sum(map(bool, names)) > max(width, len(names)) and not names[0].startswith("# "):
+                if number < len(rows) and len(names) < min(width - 1, len(rows[number])):
+                    continue  # a title that happens to hold the separator
+                return separator or "\t", number, names
+    raise DataError(f"{path} has no header row.")
+
+
+def _parse(path: Path, content: str) -> Table:
+    separator, skipped, names = _find_header(path, content)
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise DataError(f"{path} has more than one column named {repeated[0]!r}. Rename or remove one.")
+    cells = _cells(path, content, separator, skipped, len(names))
+    cells = pc.utf8_trim_whitespace(cells)
+    cells = pc.if_else(pc.is_in(cells, pa.array(MISSING, cells.type)), None, cells)
+    filled = cells.is_valid().to_numpy(zero_copy_only=False).reshape(len(names), -1)
+    if not filled.any():
+        raise DataError(f"{path} has a header but no rows.")
+    if not names[0] and filled[0].any() and "participant_id" not in names:
+        names[0] = "participant_id"  # row names, as R and pandas write them
+    keep = np.outer(np.array(names) != "", filled.any(axis=0))
+    cells = _decimal_points(cells.filter(keep.ravel()), separator)
+    lines = np.flatnonzero(filled.any(axis=0)) + skipped + 1
+    return Table(path, [name for name in names if name], lines, cells)
+
+
+def _cells(path: Path, content: str, separator: str, skipped: int, width: int) -> pa.Array:
+    ragged = []
+
+    def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
+        if row.text.replace(separator, "").strip():
+            ragged.append(row)
+        return "skip"
+
+    columns = [str(index) for index in range(width)]
+    data = (content + "\n").encode()
+    table = pyarrow.csv.read_csv(
+        io.BytesIO(data),
+        pyarrow.csv.ReadOptions(
+            column_names=columns, skip_rows=skipped, block_size=min(len(data), 2**28), use_threads=False
+        ),
+        pyarrow.csv.ParseOptions(
+            separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_ragged
+        ),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(columns, pa.large_string())),
+    )
+    if ragged:
+        raise DataError(
+            f"{path}, row {ragged[0].number}: {ragged[0].actual_columns} cells under a header of {width} "
+            f"({ragged[0].text[:40]!r}). Complete or remove the row."
+        )
+    chunks = [chunk for column in table.columns for chunk in column.chunks]
+    return pa.chunked_array(chunks, pa.large_string()).combine_chunks()
+
+
+def _decimal_points(cells: pa.Array, separator: str) -> pa.Array:
+    """Turn decimal commas into points, where the file shows that its commas are no thousands marks."""
+    if not pc.any(pc.match_substring(cells, ",")).as_py():
+        return cells
+    commas = pc.match_substring_regex(cells, _DECIMAL_COMMA)
+    certain = pc.any(pc.and_not(commas, pc.match_substring_regex(cells, _THOUSANDS_COMMA))).as_py()
+    points = pc.any(pc.match_substring_regex(cells, r"^[+-]?\d+\.\d+$")).as_py()
+    if points or not (certain or separator == ";"):
+        return cells
+    return pc.if_else(commas, pc.replace_substring(cells, ",", "."), cells)
