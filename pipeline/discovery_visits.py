@@ -1,0 +1,62 @@
+"""How far apart a participant's visits are."""
+
+import csv
+import math
+import re
+from collections.abc import Callable, Sequence
+from datetime import date
+from pathlib import Path
+
+from brainbraid.pipeline.discovery_files import labelled_folders
+
+_Rows = list[dict[str, str]]
+
+
+def visit_times(bids: Path, participant: str, sessions: Sequence[str]) -> dict[str, float]:
+    """Place visits on one time line: by date if all have one, else by age, else by their labels."""
+    person = bids / f"sub-{participant}"
+    listed = _rows(person / f"sub-{participant}_sessions.tsv")
+    for name in ("sessions.tsv", "participants.tsv"):
+        listed += [row for row in _rows(bids / name) if row.get("participant_id") == person.name]
+    rows = {
+        session: [row for row in listed if row.get("session_id") in (session, f"ses-{session}")]
+        + _rows(person / f"ses-{session}" / f"sub-{participant}_ses-{session}_scans.tsv")
+        for session in sessions
+    }
+    for column, parse in (("acq_time", _day), ("age", float)):
+        times = {session: _first(rows[session], column, parse) for session in sessions}
+        if all(map(math.isfinite, times.values())) and len(set(times.values())) > 1:
+            return times
+    numbered = [re.fullmatch(r"(\D*)(\d+)", session) for session in sessions]
+    if all(numbered) and len({match[1].lower() for match in numbered if match}) == 1:
+        return {match[0]: float(match[2]) for match in numbered if match}
+    order = sorted({*labelled_folders(person, "ses"), *sessions}, key=_label_order)
+    return {session: float(order.index(session)) for session in sessions}
+
+
+def _label_order(label: str) -> tuple[bool, str]:
+    first = label.lower() in ("sc", "screening", "bl", "baseline", "pre", "test")
+    return not first, re.sub(r"\d+", lambda number: number[0].zfill(12), label.lower())
+
+
+def _day(text: str) -> float:
+    return date.fromisoformat(text[:10]).toordinal()
+
+
+def _first(rows: _Rows, column: str, parse: Callable[[str], float]) -> float:
+    for row in rows:
+        try:
+            return parse(row.get(column, ""))
+        except ValueError:
+            continue
+    return math.nan
+
+
+def _rows(path: Path) -> _Rows:
+    if not path.is_file():
+        return []
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as stream:
+        return [
+            {name.strip().lower(): value.strip() for name, value in row.items() if name and value}
+            for row in csv.DictReader(stream, delimiter="\t")
+        ]
