@@ -1,0 +1,1 @@
+"""Local models, the tracking loop and the trackers."""
