@@ -1,0 +1,1 @@
+"""FreeSurfer: reading what recon-all measured, and running it for those who lack it."""
