@@ -30,7 +30,7 @@ def simulate(bids: Path, *, participants: int = 24, random_seed: int = 0) -> Non
     """Write a cohort of controls and patients with T1w, and for most of them DWI and PET."""
     if participants < 1 or random_seed < 0:
         raise UsageError(
-            f"Expected at least one participant and a seed of 0 or more, not {participants} and {random_seed}."
+            f"Expected a positive count and a seed of 0 or more, not {participants} and {random_seed}."
         )
     if bids.exists() and (not bids.is_dir() or any(bids.iterdir())):
         raise CannotWriteError(f"{bids} is not an empty folder. Name a new one for the simulated cohort.")
