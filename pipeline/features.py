@@ -17,6 +17,8 @@ from brainbraid.pipeline.tables import open_table, table_name
 log = logging.getLogger(__name__)
 
 DESCRIPTION = "features.json"
+EDGE = "--"
+"""What joins the two regions in the name of a connection."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,9 @@ def read_features(
     paths = find_tables(folder)
     if unknown := [name for name in modalities if name not in paths]:
         raise UsageError(f"{folder} has no modality {some(unknown)}. It has: {some(paths, 30)}.")
+    described = read_versioned(folder / DESCRIPTION, "features") if (folder / DESCRIPTION).exists() else {}
+    if not described.get("complete", True):
+        raise DataError(f"The group run that wrote {folder} was interrupted. Run it again.")
     listing = find_participants_table(folder)
     if listing is None and not keep_unlisted:
         raise NoInputError(f"{folder} has no participants.tsv, which gives each person's label.")
@@ -81,7 +86,6 @@ def read_features(
         columns=[column for table in tables.values() for column in table.columns],
         copy=False,
     )
-    described = read_versioned(folder / DESCRIPTION, "features") if (folder / DESCRIPTION).exists() else {}
     recipes = {
         name: entry["recipe"] for name, entry in described.get("modalities", {}).items() if name in tables
     }
@@ -94,9 +98,7 @@ def _read_modality(path: Path, modality: str) -> pd.DataFrame:
     table = open_table(path)
     index, names = read_keys(table)
     if not names:
-        raise DataError(
-            f"{path} has no column of features. Separate the columns by tabs, commas or semicolons."
-        )
+        raise DataError(f"{path} has no column of features. Separate them by tabs or commas.")
     values = table.numbers(names).astype(np.float32)
     return pd.DataFrame(values, index=index, columns=[f"{modality}:{name}" for name in names], copy=False)
 

@@ -1,6 +1,7 @@
 """How many cores and how much memory a run may use, and telling the numerical libraries."""
 
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -15,9 +16,10 @@ _THREAD_VARIABLES = (
 
 def granted_cores() -> int:
     """Return the cores of the allocation, not of the node."""
-    from joblib import cpu_count  # heeds the affinity mask and cgroup quotas
-
-    cores = int(cpu_count())
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quota, _, period = _control_group("cpu.max").partition(" ")
+    if quota.isdigit():
+        cores = min(cores, max(1, round(int(quota) / int(period))))
     return min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", cores)))
 
 
@@ -28,8 +30,7 @@ def granted_memory() -> float:
         limits.append(megabytes / 1024)
     if megabytes := int(os.environ.get("SLURM_MEM_PER_CPU", 0)):
         limits.append(megabytes * granted_cores() / 1024)
-    container = Path("/sys/fs/cgroup/memory.max")
-    if container.exists() and (text := container.read_text().strip()).isdigit():
+    if (text := _control_group("memory.max")).isdigit():
         limits.append(int(text) / 2**30)
     return min(limits)
 
@@ -39,6 +40,12 @@ def environment(threads: int) -> dict[str, str]:
     variables = dict.fromkeys(_THREAD_VARIABLES, str(threads)) | {"NO_ET": "1"}
     caches = {"NUMBA_CACHE_DIR": "numba", "MPLCONFIGDIR": "matplotlib", "PYDRA_HASH_CACHE": "pydra"}
     return variables | {name: os.environ.get(name) or str(_cache() / part) for name, part in caches.items()}
+
+
+def limit_threads(threads: int) -> None:
+    """Apply :func:`environment` to this process, if it has not loaded the numerical libraries yet."""
+    if "numpy" not in sys.modules:
+        os.environ.update(environment(threads))
 
 
 def _cache() -> Path:
@@ -53,3 +60,9 @@ def _cache() -> Path:
         if folder.stat().st_uid == os.getuid() and os.access(folder, os.W_OK):
             return folder
     return Path(tempfile.mkdtemp(prefix="brainbraid-"))
+
+
+def _control_group(name: str) -> str:
+    """Return a limit that a container sets."""
+    path = Path("/sys/fs/cgroup") / name
+    return path.read_text().strip() if path.exists() else ""

@@ -194,7 +194,10 @@ def _cells(path: Path, content: str, separator: str, skipped: int, width: int) -
             column_names=columns, skip_rows=skipped, block_size=min(len(data), 2**28), use_threads=False
         ),
         pyarrow.csv.ParseOptions(
-            separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=on_ragged
+            delimiter=separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=on_ragged,
         ),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(columns, pa.large_string())),
     )

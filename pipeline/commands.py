@@ -1,0 +1,139 @@
+"""What each command does with its options. Each imports only what it needs."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from brainbraid.pipeline.errors import DataError, NoInputError, UsageError
+from brainbraid.pipeline.resources import granted_memory
+from brainbraid.pipeline.study.settings import StudySettings
+
+if TYPE_CHECKING:
+    from brainbraid.pipeline.participant import ParticipantRun
+
+log = logging.getLogger(__name__)
+
+Options = Mapping[str, Any]
+
+
+def run(options: Options) -> None:
+    from brainbraid.pipeline.batch import choose_participants, run_participants, start_output
+    from brainbraid.pipeline.recipes import options_like
+
+    if "like" in options:
+        options = options_like(options["like"], options)
+    bids, out = options["bids"], options["out"]
+    labels = choose_participants(bids, options.get("participant_label", ()))
+    job = _participant_run(options, len(labels))
+    study = _study_settings(options) if "target" in options else None
+    start_output(bids, out)
+    if options["level"] == "participant":
+        run_participants(job, labels, cores=options["nprocs"], memory=options.get("mem", granted_memory()))
+        return
+
+    from brainbraid.pipeline.group import build_group
+    from brainbraid.workflows.anatomical.freesurfer.stats import MEASURES
+
+    features = build_group(
+        bids,
+        out,
+        labels=labels if "participant_label" in options else (),
+        sessions=job.sessions,
+        filters=job.filters,
+        subjects_dirs=job.subjects_dirs,
+        freesurfer_measures=MEASURES[options.get("fs_measures", "all")],
+    )
+    if study:
+        fit({**options, "features": features, "study": out / "study"})
+
+
+def check(options: Options) -> None:
+    raise NotImplementedError(DataError)
+
+
+def fit(options: Options) -> None:
+    settings = _study_settings(options)
+
+    from brainbraid.pipeline.study.run import run_study
+
+    run_study(options["features"], options["study"], settings, cores=options["nprocs"])
+
+
+def predict(options: Options) -> None:
+    from brainbraid.pipeline.study.predict import predict_cohort
+
+    predict_cohort(**_given(options, "study", "features", "out", "model", "modalities"))
+
+
+def simulate(options: Options) -> None:
+    from brainbraid.pipeline.simulate import simulate as simulate_cohort
+
+    simulate_cohort(**_given(options, "bids", "participants", "random_seed"))
+    log.info("Wrote a simulated cohort to %s", options["bids"])
+
+
+def _participant_run(options: Options, people: int) -> "ParticipantRun":
+    from brainbraid.pipeline.discovery_freesurfer import recon_dir, subjects_dirs
+    from brainbraid.pipeline.participant import ParticipantRun
+    from brainbraid.workflows.anatomical.freesurfer.settings import find_freesurfer
+    from brainbraid.workflows.diffusion.settings import DiffusionSettings
+    from brainbraid.workflows.pet.settings import PetSettings
+
+    bids, out, named = options["bids"].absolute(), options["out"].absolute(), options.get("fs_subjects_dir")
+    which = _which_scans(options)
+    if "atlas" in options and not options["atlas"].is_file():
+        raise NoInputError(f"The atlas {options['atlas']} does not exist.")
+    pet = {name.removeprefix("pet_"): value for name, value in options.items() if name.startswith("pet_")}
+    recon_all = None
+    try:
+        settings = {"dwi": _settings(DiffusionSettings, options), "pet": _settings(PetSettings, pet)}
+        if "run_freesurfer" in options and options["level"] == "participant":
+            threads = max(1, options["nprocs"] // max(1, people))
+            recon_all = find_freesurfer(recon_dir(bids, out, named), options.get("fs_license_file"), threads)
+            named = named if named and named.exists() else None
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    return ParticipantRun(
+        bids,
+        out,
+        settings,
+        **which,
+        subjects_dirs=tuple(subjects_dirs(bids, out, named, which["derivatives"])),
+        recon_all=recon_all,
+        work_dir=options["work_dir"].absolute() if "work_dir" in options else None,
+    )
+
+
+def _which_scans(options: Options) -> dict[str, Any]:
+    from brainbraid.pipeline.discovery_filters import read_filters
+
+    derivatives = tuple(folder.absolute() for folder in options.get("derivatives", ()))
+    if absent := [folder for folder in derivatives if not folder.is_dir()]:
+        raise NoInputError(f"The derivatives folder {absent[0]} does not exist.")
+    return {
+        "sessions": tuple(label.removeprefix("ses-") for label in options.get("session_id", ())),
+        "filters": read_filters(options["bids_filter_file"]) if "bids_filter_file" in options else None,
+        "derivatives": derivatives,
+    }
+
+
+def _study_settings(options: Options) -> StudySettings:
+    if "target" not in options:
+        raise UsageError("Name the column to predict with --target.")
+    if [name.lower() for name in options.get("confounds", ())] == ["none"]:
+        options = {**options, "confounds": ()}
+    settings: StudySettings = _settings(StudySettings, options)
+    return settings
+
+
+def _settings(kind: Any, options: Options) -> Any:
+    """Fill a settings dataclass with the options of the same names."""
+    given = _given(options, *(field.name for field in dataclasses.fields(kind)))
+    lists = {name: tuple(dict.fromkeys(value)) for name, value in given.items() if isinstance(value, list)}
+    paths = {name: value.absolute() for name, value in given.items() if hasattr(value, "absolute")}
+    return kind(**given | lists | paths)
+
+
+def _given(options: Options, *names: str) -> dict[str, Any]:
+    return {name: options[name] for name in names if name in options}

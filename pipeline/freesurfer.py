@@ -1,0 +1,75 @@
+"""FreeSurfer's measures as one more record of a visit, running recon-all first where asked."""
+
+import logging
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from brainbraid.pipeline.discovery_freesurfer import subject_id
+from brainbraid.pipeline.records import Record, ScanId, clear_failure, last_success, note_failure, store
+from brainbraid.workflows.anatomical.freesurfer import stats
+from brainbraid.workflows.anatomical.freesurfer.settings import FreeSurferSettings
+from brainbraid.workflows.fingerprint import code_version, fingerprint
+from brainbraid.workflows.products import Derivative, Product
+from brainbraid.workflows.scans import ScanError
+
+if TYPE_CHECKING:
+    from brainbraid.pipeline.discovery import Acquisition
+
+log = logging.getLogger(__name__)
+
+KIND = "freesurfer"
+VERSION_FACT = "FreeSurfer version"
+
+
+def record_freesurfer(out: Path, participant: str, session: str | None, subject: Path) -> Record:
+    """Store the measures of a recon-all folder, unless they are stored already."""
+    scan = ScanId(participant, session, KIND)
+    key = fingerprint(sorted(subject.glob("stats/*.stats")), code_version(stats.__name__))
+    earlier = last_success(out, scan)
+    if earlier and earlier.key == key and earlier.is_whole(out) and not stats.unfinished(subject):
+        clear_failure(out, scan)
+        return earlier
+    try:
+        found = stats.read_stats(subject)
+    except ScanError as error:
+        log.error("%s failed: %s", scan.name, error)
+        return note_failure(out, scan, str(error))
+    with tempfile.TemporaryDirectory() as folder:
+        table = Path(folder) / "measures.tsv"
+        found.measures.to_csv(table, sep="\t", na_rep="n/a", index_label="name", header=["value"])
+        metadata = {"Description": "Measures from recon-all's stats files", "Units": "mm, mm2 and mm3"}
+        product = Product(
+            derivatives=(Derivative("desc-freesurfer_morph.tsv", table, metadata, KIND),),
+            flags=tuple(found.notes),
+            facts={VERSION_FACT: found.version, "Folder": str(subject)},
+            covariates={"etiv": found.intracranial_volume},
+        )
+        return store(
+            out,
+            scan,
+            product,
+            datatype="anat",
+            key=key,
+            settings={},
+            recipe={"method": 1},
+            sources=[subject.name],
+        )
+
+
+def reconstruct(t1w: "Acquisition", found: Path | None, settings: FreeSurferSettings, work_dir: Path) -> Path:
+    """Return a visit's finished recon-all folder, running or resuming recon-all if there is none."""
+    own = settings.subjects_dir / subject_id(t1w.participant, t1w.session)
+    if found and found.resolve() != own and not stats.unfinished(found):
+        return found
+    if t1w.problem:
+        raise ScanError(t1w.problem)
+
+    from brainbraid.workflows.anatomical.freesurfer.workflow import init_freesurfer_wf
+    from brainbraid.workflows.nodes import run_workflow
+
+    log.info("recon-all of %s started", own.name)
+    run_workflow(
+        init_freesurfer_wf(scans=t1w.scans, subject_id=own.name, settings=settings), work_dir / own.name
+    )
+    return own

@@ -1,0 +1,228 @@
+"""The ``group`` level: everyone's records become a feature folder."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from brainbraid.pipeline import freesurfer
+from brainbraid.pipeline.discovery import list_participants
+from brainbraid.pipeline.discovery_filters import Query, matches
+from brainbraid.pipeline.discovery_freesurfer import find_subjects
+from brainbraid.pipeline.errors import DataError, NoInputError
+from brainbraid.pipeline.features import DESCRIPTION, EDGE
+from brainbraid.pipeline.formats import read_versioned, write_versioned
+from brainbraid.pipeline.kinds import KINDS, recipe_difference
+from brainbraid.pipeline.people import KEYS, align, has_sessions, key_columns, read_people, some
+from brainbraid.pipeline.quality import write_group_page
+from brainbraid.pipeline.records import Record, read_records
+from brainbraid.pipeline.status import update_status, with_absent
+from brainbraid.pipeline.tables import write_numbers, write_table
+
+log = logging.getLogger(__name__)
+
+
+def build_group(
+    bids: Path,
+    out: Path,
+    *,
+    labels: Sequence[str] = (),
+    sessions: Sequence[str] = (),
+    filters: Mapping[str, Query] | None = None,
+    subjects_dirs: Sequence[Path] = (),
+    freesurfer_measures: Sequence[str] | None = None,
+) -> Path:
+    """Write the feature folder, ``status.tsv`` and ``group.html``. People who lack a modality stay in."""
+    folders, listed = set(list_participants(bids)), {key[0][4:] for key in read_people(bids).index}
+    everyone = sorted(labels or folders | listed)
+    for (participant, session), subject in find_subjects(subjects_dirs, everyone or None).items():
+        freesurfer.record_freesurfer(out, participant, session, subject)
+        everyone += [participant] if not folders | listed and participant not in everyone else []
+    by_person = {label: read_records(out, label) for label in everyone}
+    records = [
+        record
+        for own in by_person.values()
+        for record in own
+        if not sessions or record.scan.session in (*sessions, None)
+    ]
+    chosen = _choose(records, filters or {})
+    if not chosen:
+        raise NoInputError(f"{out} has no finished scan. Run `brainbraid {bids} {out} participant` first.")
+    update_status(out, {label: with_absent(label, own, list(KINDS)) for label, own in by_person.items()})
+
+    people = read_people(bids, [record.scan.visit for record in records if record.status != "absent"])
+    wanted = people.index.get_level_values(0).isin([f"sub-{label}" for label in everyone])
+    if sessions:
+        wanted &= people.index.get_level_values(1).isin(["", *(f"ses-{label}" for label in sessions)])
+    people = people[wanted]
+    described = _write_folder(out, people, chosen, freesurfer_measures)
+
+    waiting = {label for label in folders.intersection(everyone) if not (out / f"sub-{label}").exists()}
+    notes = [
+        f"{len(who)} {what}: {some(sorted(who))}."
+        for who, what in (
+            (waiting, "people have not been through the participant level"),
+            (folders - listed if listed else (), "people have a folder but no row in the participants table"),
+            (listed - folders if folders else (), "people of the participants table have no folder"),
+        )
+        if who
+    ]
+    if len(versions := described.get(freesurfer.KIND, {}).get("versions", {})) > 1:
+        notes.append(f"FreeSurfer versions are mixed, which biases its measures: {_counts(versions)}.")
+    summary = pd.DataFrame(
+        [
+            (name, len(chosen[name]), entry["features"], _counts(entry["acquisitions"]))
+            for name, entry in described.items()
+        ],
+        columns=["Modality", "Visits", "Features", "Acquisitions"],
+    )
+    write_group_page(out, people, records, summary, notes)
+    for note in notes:
+        log.warning(note)
+    log.info("Wrote %s: %s", out / "features", _counts({name: len(rows) for name, rows in chosen.items()}))
+    return out / "features"
+
+
+def _choose(records: Sequence[Record], filters: Mapping[str, Query]) -> dict[str, list[Record]]:
+    """Return one record per visit for each modality: of several acquisitions, the cohort's commonest."""
+    offers: dict[str, list[Record]] = defaultdict(list)
+    for record in records:
+        entities = {"acq": record.scan.acq, "ses": record.scan.session, "trc": record.scan.tracer}
+        query = {
+            key: value for key, value in filters.get(record.scan.kind.lower(), {}).items() if key in entities
+        }
+        for modality in record.tables if matches(entities, query) else ():
+            offers[modality].append(record)
+    chosen = {}
+    for modality, own in sorted(offers.items()):
+        counts = Counter(record.scan.acq for record in own)
+        best: dict[tuple[str, str], Record] = {}
+        for record in sorted(own, key=lambda record: (-counts[record.scan.acq], record.scan.acq or "")):
+            best.setdefault(record.scan.visit, record)
+        chosen[modality] = [best[visit] for visit in sorted(best)]
+        first = chosen[modality][0]
+        if other := next((record for record in chosen[modality] if record.recipe != first.recipe), None):
+            raise DataError(
+                f"{first.scan.name} and {other.scan.name} were processed differently "
+                f"({recipe_difference(first.recipe, other.recipe)}), so their {modality} cannot share "
+                "a table. Run the participant level again with one set of options."
+            )
+    return chosen
+
+
+def _write_folder(
+    out: Path,
+    people: pd.DataFrame,
+    chosen: Mapping[str, list[Record]],
+    freesurfer_measures: Sequence[str] | None,
+) -> dict[str, Any]:
+    """Write our tables, and leave alone the tables and participants' columns that the user has added."""
+    folder = out / "features"
+    description = folder / DESCRIPTION
+    earlier = (
+        read_versioned(description, "features") if description.exists() else {"tables": [], "columns": []}
+    )
+    for name in chosen.keys() - earlier["tables"]:
+        if (folder / f"{name}.tsv").exists():
+            raise DataError(f"{folder / name}.tsv is not brainbraid's, and would be overwritten. Rename it.")
+    covariates: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+    for records in chosen.values():
+        for record in records:
+            covariates[record.scan.visit] |= record.covariates
+    measured = pd.DataFrame(covariates.values(), index=pd.MultiIndex.from_tuples(covariates, names=KEYS))
+    people = people.join(align(measured, people.index).drop(columns=people.columns, errors="ignore"))
+    ours = {
+        "tables": sorted({*earlier["tables"], *chosen}),
+        "columns": sorted({*earlier["columns"], *people}),
+    }
+    if (folder / "participants.tsv").exists():
+        people = people.join(
+            align(read_people(folder), people.index).drop(columns=ours["columns"], errors="ignore")
+        )
+
+    write_versioned(description, "features", ours | {"complete": False})
+    sessions = has_sessions(people.index)
+    write_table(folder / "participants.tsv", key_columns(people.index).join(people.reset_index(drop=True)))
+    described = {}
+    for modality, records in chosen.items():
+        names, values = _gather(out, modality, records)
+        if modality == freesurfer.KIND and freesurfer_measures:
+            names, values = (
+                tuple(freesurfer_measures),
+                values[:, [names.index(n) for n in freesurfer_measures]],
+            )
+        index = pd.MultiIndex.from_tuples([record.scan.visit for record in records], names=KEYS)
+        write_numbers(folder / f"{modality}.tsv", key_columns(index, sessions), names, values)
+        described[modality] = _describe(records, len(names))
+    for name in set(earlier["tables"]) - chosen.keys():
+        (folder / f"{name}.tsv").unlink(missing_ok=True)
+    write_versioned(
+        description, "features", ours | {"tables": list(chosen), "complete": True, "modalities": described}
+    )
+    return described
+
+
+def _describe(records: Sequence[Record], features: int) -> dict[str, Any]:
+    kind = records[0].scan.kind
+    entry = {
+        "features": features,
+        "recipe": {"kind": kind, **records[0].recipe},
+        "acquisitions": Counter(record.scan.acq or "unnamed" for record in records),
+        "scans": [record.scan.name for record in records],
+    }
+    if kind == freesurfer.KIND:
+        versions = Counter(record.facts[freesurfer.VERSION_FACT] for record in records)
+        entry["versions"] = versions
+        entry["recipe"] = {
+            "kind": kind,
+            **records[0].recipe,
+            "release": sorted({v.split(".")[0] for v in versions}),
+        }
+    return entry
+
+
+def _gather(
+    out: Path, modality: str, records: Sequence[Record]
+) -> tuple[tuple[str, ...], NDArray[np.float32]]:
+    names, _ = _read_measures(out / records[0].tables[modality])
+    values = np.empty((len(records), len(names)), np.float32)
+    for row, record in zip(values, records, strict=True):
+        path = out / record.tables[modality]
+        own, numbers = _read_measures(path)
+        if own is not names and own != names:
+            raise DataError(
+                f"{path} has other regions than {records[0].tables[modality]}. Process them alike."
+            )
+        row[:] = numbers
+    return names, values
+
+
+def _read_measures(path: Path) -> tuple[tuple[str, ...], NDArray[np.float32]]:
+    """Return the names and values of a regional table, or of a matrix's upper triangle."""
+    try:
+        lines = path.read_text(encoding="utf-8").replace("\tn/a", "\tnan").splitlines()[1:]
+        names, rows = zip(*(line.split("\t", 1) for line in lines), strict=True)
+        if not path.name.endswith("_relmat.tsv"):
+            return names, np.loadtxt(rows, np.float32, delimiter="\t", usecols=0, ndmin=1)
+        edges, upper = _edges(names)
+        return edges, np.loadtxt(rows, np.float32, delimiter="\t")[upper]
+    except (FileNotFoundError, ValueError, IndexError) as error:
+        raise DataError(
+            f"{path} cannot be read ({error}). Delete it and run the participant level."
+        ) from None
+
+
+@cache
+def _edges(regions: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[NDArray[np.intp], ...]]:
+    upper = np.triu_indices(len(regions), 1)
+    return tuple(f"{regions[i]}{EDGE}{regions[j]}" for i, j in zip(*upper, strict=True)), upper
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} ({count})" for name, count in counts.items())

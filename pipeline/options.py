@@ -1,0 +1,214 @@
+"""The commands and their options. Nothing heavy is imported, so that ``--help`` answers at once."""
+
+import argparse
+import re
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from brainbraid.models.devices import DEVICES
+from brainbraid.models.registry import MODELS
+from brainbraid.pipeline.errors import NoInputError, UsageError
+from brainbraid.pipeline.study.settings import StudySettings
+from brainbraid.workflows.diffusion.tracking.settings import EDGES, TRACKERS, TrackingSettings
+
+_EXAMPLES = """`run` is the default command, so the usual BIDS App calls work:
+
+  brainbraid BIDS OUT participant
+  brainbraid BIDS OUT group --target diagnosis
+
+`brainbraid COMMAND --help` lists a command's options."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}\nSee `{self.prog} --help`.")
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *given: Any) -> None:  # type: ignore[override]
+        from importlib.metadata import version
+
+        print(f"brainbraid {version('brainbraid')}")
+        parser.exit()
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    """Parse a command line. Options that were not given are absent, so the settings' defaults hold."""
+    arguments = [re.sub(r"^--[\w-]+", lambda name: name[0].replace("_", "-"), word) for word in arguments]
+    if not arguments:
+        arguments = ["--help"]
+    if arguments[0] not in (*COMMANDS, "-h", "--help", "--version"):
+        arguments.insert(0, "run")
+    parser = build_parser()
+    options = parser.parse_args(arguments)
+    if "config" in options:
+        configured = parser.parse_args([*arguments, *_read_config(options.config)])
+        options = argparse.Namespace(**vars(configured) | vars(options))
+    return options
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="brainbraid",
+        description="From a BIDS directory to an honestly cross-validated multimodal prediction.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument(
+        "--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version"
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (add_options, summary) in COMMANDS.items():
+        command = commands.add_parser(
+            name, help=summary, description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
+        )
+        add_options(command)
+        command.add_argument("--quiet", action="store_true", help="show only warnings and errors")
+    return parser
+
+
+def _run(command: argparse.ArgumentParser) -> None:
+    _bids(command)
+    command.add_argument("out", type=Path, metavar="OUT", help="the output folder")
+    command.add_argument("level", choices=("participant", "group"))
+    _selection(command)
+    add = command.add_argument_group("processing").add_argument
+    add("--mem", "--mem-gb", type=_gigabytes, metavar="SIZE", help="such as 16G (default: what is granted)")
+    add("--work-dir", type=Path, metavar="DIR", help="keep intermediate results here, and reuse them")
+    add("--like", type=Path, metavar="STUDY", help="make the features as they were made for this study")
+    add = command.add_argument_group("diffusion").add_argument
+    add(
+        "--trackers",
+        nargs="+",
+        choices=TRACKERS,
+        metavar="NAME",
+        help=f"default: all of {' '.join(TRACKERS)}",
+    )
+    add("--seeds", type=int, metavar="N", help=f"per tracker (default: {TrackingSettings.seeds})")
+    add("--hough-seeds", type=int, metavar="N", help="default: a twentieth of --seeds")
+    add(
+        "--edges",
+        choices=EDGES,
+        help="link the regions that a streamline passes through (default) or ends in",
+    )
+    add("--atlas", type=Path, metavar="FILE", help="a second atlas, in the template's space")
+    add("--save-tractograms", action="store_true", help="keep the streamlines, as .tck files")
+    add("--no-correction", action="store_false", dest="correct", help="for scans that are corrected already")
+    add = command.add_argument_group("PET").add_argument
+    add("--pet-reference", nargs="+", metavar="[TRACER=]REGION", help="default: cerebellar-grey")
+    add("--pet-window", nargs="+", metavar="[TRACER=]FROM-TO", help="minutes (default: the last 30)")
+    add = command.add_argument_group("FreeSurfer").add_argument
+    add("--fs-subjects-dir", type=Path, metavar="DIR", help="recon-all output (default: the usual places)")
+    add("--fs-measures", choices=("all", "dk136"), help="dk136: cortical volumes and thicknesses only")
+    add("--run-freesurfer", action="store_true", help="run recon-all for whoever lacks it")
+    add("--fs-license-file", type=Path, metavar="FILE")
+    _study(command, "study (group level)")
+
+
+def _check(command: argparse.ArgumentParser) -> None:
+    _bids(command)
+    _selection(command)
+
+
+def _fit(command: argparse.ArgumentParser) -> None:
+    command.add_argument("features", type=Path, metavar="FEATURES", help="a feature folder")
+    command.add_argument("study", type=Path, metavar="STUDY", help="the output folder")
+    _study(command, "study")
+
+
+def _predict(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("study", type=Path, metavar="STUDY", help="the output folder of `fit`")
+    add("features", type=Path, metavar="FEATURES", help="the new cohort's feature folder")
+    add("out", type=Path, metavar="OUT", help="the output folder")
+    add("--model", metavar="NAME", help="one of the study's models (default: its first)")
+    add("--modalities", nargs="+", metavar="NAME", help="use only these (default: all that the model knows)")
+
+
+def _simulate(command: argparse.ArgumentParser) -> None:
+    command.add_argument("bids", type=Path, metavar="BIDS", help="a new or empty folder")
+    command.add_argument("--participants", type=int, metavar="N", help="default: 24")
+    command.add_argument("--random-seed", type=int, metavar="N", help="default: 0")
+
+
+def _bids(command: argparse.ArgumentParser) -> None:
+    command.add_argument("bids", type=Path, metavar="BIDS", help="the input directory, which is only read")
+
+
+def _selection(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("which scans").add_argument
+    add("--participant-label", nargs="+", metavar="LABEL", help="default: everyone")
+    add("--session-id", "--session-label", nargs="+", metavar="LABEL", help="default: every visit")
+    add(
+        "--bids-filter-file",
+        type=Path,
+        metavar="FILE",
+        help="JSON: the entities that each kind of scan must have",
+    )
+    add("--derivatives", nargs="+", type=Path, metavar="DIR", help="QSIPrep or FreeSurfer output to use")
+
+
+def _study(command: argparse.ArgumentParser, title: str) -> None:
+    add, usual = command.add_argument_group(title).add_argument, StudySettings
+    add("--target", metavar="COLUMN", help="the column of the participants table to predict")
+    add("--classes", nargs="+", metavar="CLASS", help="the rows to keep; of two, the last is positive")
+    add("--confounds", nargs="+", metavar="COLUMN", help="or none (default: age, sex, site, and head size)")
+    add("--confounds-from", choices=("everyone", "controls"), help="whom to estimate their effects on")
+    add("--combat", action="store_true", help="harmonise the sites' variances too, by ComBat")
+    add("--modalities", nargs="+", metavar="NAME", help="default: every table")
+    add("--models", nargs="+", metavar="NAME", help=f"any of {' '.join(MODELS)} (default: auto)")
+    add("--folds", type=int, metavar="N", help=f"default: {usual.folds}")
+    add("--inner-folds", type=int, metavar="N", help=f"for tuning (default: {usual.inner_folds})")
+    add("--repeats", type=int, metavar="N", help=f"of the cross-validation (default: {usual.repeats})")
+    add("--permutations", type=int, metavar="N", help="refit everything on this many shuffles of the labels")
+    add("--site", metavar="COLUMN", help="also score each site with a model that never saw it")
+    add("--exclude", type=Path, metavar="FILE", help="a table of people, visits or modalities to leave out")
+    add("--subsamples", type=int, metavar="N", help=f"of stability selection (default: {usual.subsamples})")
+    add("--max-features", type=int, metavar="N", help=f"kept per modality (default: {usual.max_features})")
+    add("--device", choices=DEVICES, help="default: auto, a GPU if there is one")
+    add = command.add_argument
+    add("--nprocs", "--n-cpus", type=_positive, metavar="N", help="cores to use (default: those granted)")
+    add("--random-seed", type=int, metavar="N", help="default: 0")
+    add("--config", type=Path, metavar="FILE.toml", help="options as TOML; the command line goes before it")
+
+
+def _positive(text: str) -> int:
+    if not text.isdigit() or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a whole number of 1 or more, found {text!r}")
+    return int(text)
+
+
+def _gigabytes(text: str) -> float:
+    """Read a size. A bare number of 1,000 or more can only be MB, as other BIDS Apps take it."""
+    match = re.fullmatch(r"(\d+\.?\d*) ?([MGT])?i?B?", text, re.IGNORECASE)
+    if not match:
+        raise argparse.ArgumentTypeError(f"expected a size such as 16G or 8000M, found {text!r}")
+    unit = (match[2] or ("M" if float(match[1]) >= 1000 else "G")).upper()
+    return float(match[1]) * {"M": 1 / 1024, "G": 1, "T": 1024}[unit]
+
+
+def _read_config(path: Path) -> list[str]:
+    """Turn a TOML file into command-line words, so that one parser checks both."""
+    try:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        raise NoInputError(f"{path} does not exist.") from None
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    words: list[str] = []
+    for name, value in content.items():
+        if value is not False:
+            values = [] if value is True else value if isinstance(value, list) else [value]
+            words += ["--" + name.replace("_", "-"), *map(str, values)]
+    return words
+
+
+COMMANDS = {
+    "run": (_run, "process the scans (participant), or build the feature folder and fit (group)"),
+    "check": (_check, "list every problem of a BIDS directory, in seconds"),
+    "fit": (_fit, "cross-validate models on a feature folder, and save them"),
+    "predict": (_predict, "apply a study's model to a new cohort"),
+    "simulate": (_simulate, "write a simulated BIDS cohort with known effects"),
+}

@@ -1,0 +1,184 @@
+"""One person's scans, from the BIDS directory to derivatives and a quality-control page."""
+
+import dataclasses
+import logging
+import os
+import shutil
+import time
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from brainbraid.pipeline import freesurfer
+from brainbraid.pipeline.atomic import write_text
+from brainbraid.pipeline.discovery import Acquisition, find_acquisitions, nearest_t1w
+from brainbraid.pipeline.discovery_freesurfer import find_subjects
+from brainbraid.pipeline.kinds import KINDS, describe
+from brainbraid.pipeline.quality import write_participant_page
+from brainbraid.pipeline.records import (
+    Record,
+    ScanId,
+    clear_failure,
+    last_success,
+    note_failure,
+    read_records,
+    store,
+)
+from brainbraid.workflows.anatomical.freesurfer.settings import FreeSurferSettings
+from brainbraid.workflows.fingerprint import code_version, fingerprint
+from brainbraid.workflows.products import Product
+from brainbraid.workflows.scans import ANATOMY_FILES, Anatomy, ScanError
+
+log = logging.getLogger(__name__)
+
+UNFINISHED = "Not finished: still running, or stopped by an interruption or for lack of memory."
+
+
+@dataclass(frozen=True)
+class ParticipantRun:
+    """What to do for each person."""
+
+    bids: Path
+    out: Path
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The settings dataclass of each kind of scan that has one."""
+    sessions: tuple[str, ...] = ()
+    filters: Mapping[str, Any] | None = None
+    derivatives: tuple[Path, ...] = ()
+    subjects_dirs: tuple[Path, ...] = ()
+    """Where to look for recon-all's output."""
+    recon_all: FreeSurferSettings | None = None
+    """How to run recon-all for whoever lacks it."""
+    work_dir: Path | None = None
+    """Where intermediate results are kept. Without it they go once a person is done."""
+
+
+def process_participant(run: ParticipantRun, label: str) -> list[Record]:
+    """Bring a person's derivatives up to date, and return the outcome of each scan that was asked for."""
+    found = find_acquisitions(
+        run.bids, label, sessions=run.sessions, filters=run.filters, derivatives=run.derivatives
+    )
+    # The nearest T1w may belong to a visit that was not asked for.
+    every = find_acquisitions(run.bids, label, filters=run.filters) if run.sessions else found
+    t1ws = [acquisition for acquisition in every if acquisition.kind == "T1w"]
+    folder = run.out / f"sub-{label}"
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"):
+        person = _Person(run, t1ws, run.work_dir or folder / ".work")
+        try:
+            for acquisition in sorted(found, key=lambda item: list(KINDS).index(item.kind)):
+                person.outcome(acquisition)
+            person.add_freesurfer(label, [acquisition for acquisition in found if acquisition.kind == "T1w"])
+        finally:
+            shutil.rmtree(folder / ".work", ignore_errors=True)
+        if not run.sessions and not run.filters:
+            for record in read_records(run.out, label):
+                if record.scan.kind in KINDS and record.scan not in person.outcomes:
+                    note_failure(run.out, record.scan, "No longer in the BIDS directory.", "absent")
+        write_participant_page(run.out, label, read_records(run.out, label))
+    return list(person.outcomes.values())
+
+
+@dataclass
+class _Person:
+    run: ParticipantRun
+    t1ws: list[Acquisition]
+    work_dir: Path
+    outcomes: dict[ScanId, Record] = field(default_factory=dict)
+
+    def outcome(self, found: Acquisition) -> Record:
+        scan = ScanId(found.participant, found.session, found.kind, found.acq, found.tracer)
+        if scan not in self.outcomes:
+            try:
+                self.outcomes[scan] = self._update(scan, found)
+            except Exception as error:
+                self._fail(scan, error)
+        return self.outcomes[scan]
+
+    def add_freesurfer(self, label: str, t1ws: list[Acquisition]) -> None:
+        subjects = {
+            session: path for (_, session), path in find_subjects(self.run.subjects_dirs, [label]).items()
+        }
+        first_t1w = {t1w.session: t1w for t1w in reversed(t1ws)} if self.run.recon_all else {}
+        for session in dict.fromkeys([*subjects, *first_t1w]):
+            if session and self.run.sessions and session not in self.run.sessions:
+                continue
+            scan = ScanId(label, session, freesurfer.KIND)
+            try:
+                if self.run.recon_all and session in first_t1w:
+                    subjects[session] = freesurfer.reconstruct(
+                        first_t1w[session], subjects.get(session), self.run.recon_all, self.work_dir
+                    )
+                self.outcomes[scan] = freesurfer.record_freesurfer(
+                    self.run.out, label, session, subjects[session]
+                )
+            except Exception as error:
+                self._fail(scan, error)
+
+    def _update(self, scan: ScanId, found: Acquisition) -> Record:
+        if found.problem:
+            raise ScanError(found.problem)
+        out, kind, settings = self.run.out, KINDS[found.kind], self.run.settings.get(found.kind)
+        arguments = {"scans": found.scans, **kind.arguments(found)}
+        context = Product(facts={"Choice of files": " ".join(found.notes)} if found.notes else {})
+        if kind.needs_anatomy:
+            arguments["anatomy"], origin = self._anatomy(found)
+            context += origin
+
+        described = describe(settings)
+        asked = described.pop("trackers", [])
+        key = fingerprint(arguments, described, context, code_version(kind.module))
+        earlier = last_success(out, scan)
+        if earlier and earlier.key == key:
+            have = earlier.settings.get("trackers", [])
+            if set(asked) <= set(have) and earlier.is_whole(out):
+                clear_failure(out, scan)
+                log.debug("%s is up to date", scan.name)
+                return earlier
+            if have:  # asking for one more tracker must not lose the others
+                settings = dataclasses.replace(settings, trackers=tuple(dict.fromkeys([*have, *asked])))
+
+        from brainbraid.workflows.nodes import run_workflow  # a rerun with nothing to do is spared Nipype
+
+        started = time.monotonic()
+        note_failure(out, scan, UNFINISHED)
+        log.info("%s started", scan.name)
+        workflow = kind.build(**arguments, **({"settings": settings} if settings else {}))
+        record = store(
+            out,
+            scan,
+            context + run_workflow(workflow, self.work_dir / scan.name)["product"],
+            datatype=kind.datatype,
+            key=key,
+            settings=describe(settings),
+            recipe=kind.recipe(settings, found),
+            sources=[os.path.relpath(item.path, self.run.bids) for item in found.scans],
+        )
+        reasons = "".join(f"\n    {reason}" for reason in record.reasons)
+        log.info("%s %s in %.0f s%s", scan.name, record.status, time.monotonic() - started, reasons)
+        return record
+
+    def _anatomy(self, found: Acquisition) -> tuple[Anatomy | None, Product]:
+        """Return the nearest T1w that could be processed, and what to record about the choice."""
+        candidates = list(self.t1ws)
+        while nearest := nearest_t1w(self.run.bids, found, candidates):
+            record = self.outcome(nearest)
+            if record.usable:
+                paths = {name: self.run.out / record.files[file] for name, file in ANATOMY_FILES.items()}
+                flags = (f"It relies on {record.scan.name}, which is flagged.",) if record.reasons else ()
+                return Anatomy(**paths), Product(facts={"T1w used": record.scan.name}, flags=flags)
+            candidates.remove(nearest)
+        return None, Product(facts={"T1w used": "none: it failed" if self.t1ws else "none"})
+
+    def _fail(self, scan: ScanId, error: Exception) -> None:
+        reason = str(error)
+        if not isinstance(error, ScanError | OSError):
+            details = self.run.out / scan.visit[0] / "records" / f"{scan.name}.log"
+            write_text(details, "".join(traceback.format_exception(error)))
+            reason = f"{type(error).__name__}: {error} (details in {details})"
+        log.error("%s failed: %s", scan.name, reason)
+        self.outcomes[scan] = note_failure(self.run.out, scan, reason)

@@ -1,0 +1,159 @@
+"""Storing what became of each scan: its derivatives, and a record that vouches for them.
+
+A record is removed before its files are replaced and written after them, so files without a record are
+never trusted. A failure is noted beside the record, so earlier results are neither used nor lost.
+"""
+
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from brainbraid.pipeline.atomic import copy_file, write_json
+from brainbraid.pipeline.formats import read_versioned, write_versioned
+from brainbraid.workflows.products import Product
+
+_LIBRARIES = ("brainbraid", "nipype", "nibabel", "nilearn", "dipy", "numba", "numpy", "scipy", "torch")
+
+
+@dataclass(frozen=True)
+class ScanId:
+    """Which scan: labels without their prefixes."""
+
+    participant: str
+    session: str | None
+    kind: str
+    acq: str | None = None
+    tracer: str | None = None
+
+    @property
+    def prefix(self) -> str:
+        entities = {"sub": self.participant, "ses": self.session, "acq": self.acq, "trc": self.tracer}
+        return "_".join(f"{key}-{label}" for key, label in entities.items() if label)
+
+    @property
+    def name(self) -> str:
+        return f"{self.prefix}_{self.kind}"
+
+    @property
+    def visit(self) -> tuple[str, str]:
+        return f"sub-{self.participant}", f"ses-{self.session}" if self.session else ""
+
+
+@dataclass(frozen=True)
+class Record:
+    """The outcome of one scan. Paths are relative to the output folder."""
+
+    scan: ScanId
+    status: str
+    """``done``, ``flagged``, ``failed`` or ``absent``."""
+    reasons: list[str] = field(default_factory=list)
+    key: str = ""
+    """The fingerprint of the inputs, settings and code."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    recipe: dict[str, Any] = field(default_factory=dict)
+    """What must be equal for two people's features to be comparable."""
+    files: dict[str, str] = field(default_factory=dict)
+    tables: dict[str, str] = field(default_factory=dict)
+    """The file that feeds each modality."""
+    figures: list[dict[str, str]] = field(default_factory=list)
+    facts: dict[str, str] = field(default_factory=dict)
+    metrics: dict[str, float] = field(default_factory=dict)
+    covariates: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def usable(self) -> bool:
+        return self.status in ("done", "flagged")
+
+    def is_whole(self, out: Path) -> bool:
+        return all((out / path).exists() for path in self.paths())
+
+    def paths(self) -> set[str]:
+        """Return every file that belongs to this record."""
+        own = [path for file in self.files.values() for path in (file, _sidecar(file))]
+        return {*own, *(figure["path"] for figure in self.figures)}
+
+
+def read_records(out: Path, participant: str) -> list[Record]:
+    """Return the present outcome of each of a person's scans."""
+    folder = out / f"sub-{participant}" / "records"
+    latest = {path.stem: path for pattern in ("*.json", "*.failure") for path in folder.glob(pattern)}
+    return [_read(path) for _, path in sorted(latest.items())]
+
+
+def last_success(out: Path, scan: ScanId) -> Record | None:
+    path = _path(out, scan, ".json")
+    return _read(path) if path.exists() else None
+
+
+def note_failure(out: Path, scan: ScanId, reason: str, status: str = "failed") -> Record:
+    record = Record(scan, status, [reason])
+    write_versioned(_path(out, scan, ".failure"), "derivatives", asdict(record))
+    return record
+
+
+def clear_failure(out: Path, scan: ScanId) -> None:
+    _path(out, scan, ".failure").unlink(missing_ok=True)
+
+
+def store(
+    out: Path,
+    scan: ScanId,
+    product: Product,
+    *,
+    datatype: str,
+    key: str,
+    settings: dict[str, Any],
+    recipe: dict[str, Any],
+    sources: list[str],
+) -> Record:
+    """Copy a workflow's product into the output folder under BIDS names, and record it."""
+    earlier = last_success(out, scan)
+    _path(out, scan, ".json").unlink(missing_ok=True)
+    provenance = {
+        "Sources": sources,
+        "Settings": settings,
+        "SoftwareVersions": {name: version(name) for name in _LIBRARIES},
+    }
+    files, figures = {}, []
+    for derivative in product.derivatives:
+        file = Path(*scan.visit, datatype, f"{scan.prefix}_{derivative.name}").as_posix()
+        copy_file(derivative.path, out / file)
+        write_json(out / _sidecar(file), derivative.metadata | provenance)
+        files[derivative.name] = file
+    for number, figure in enumerate(product.figures, 1):
+        file = f"{scan.visit[0]}/figures/{scan.name}_{number}{figure.path.suffix}"
+        copy_file(figure.path, out / file)
+        figures.append({"title": figure.title, "caption": figure.caption, "path": file})
+    record = Record(
+        scan,
+        "flagged" if product.flags else "done",
+        list(dict.fromkeys(product.flags)),
+        key,
+        settings,
+        recipe,
+        files,
+        {item.modality: files[item.name] for item in product.derivatives if item.modality},
+        figures,
+        product.facts,
+        product.metrics,
+        product.covariates,
+    )
+    for outdated in (earlier.paths() if earlier else set()) - record.paths():
+        (out / outdated).unlink(missing_ok=True)
+    write_versioned(_path(out, scan, ".json"), "derivatives", asdict(record))
+    clear_failure(out, scan)
+    return record
+
+
+def _path(out: Path, scan: ScanId, ending: str) -> Path:
+    return out / scan.visit[0] / "records" / f"{scan.name}{ending}"
+
+
+def _read(path: Path) -> Record:
+    content = read_versioned(path, "derivatives")
+    return Record(**content | {"scan": ScanId(**content["scan"])})
+
+
+def _sidecar(file: str) -> str:
+    return Path(file.removesuffix(".gz")).with_suffix(".json").as_posix()

@@ -1,0 +1,1 @@
+"""A study: from a feature folder and a column to scores, a report and a saved model."""
