@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from itertools import product
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
@@ -87,6 +87,14 @@ class FusionClassifier(ClassifierMixin, BaseEstimator, ABC):
         """Candidate values of each tunable setting, the most cautious first."""
         return {}
 
+    def _tunable(self) -> list[str]:
+        """The parameters that `_search` chooses."""
+        return list(self.default_grid())
+
+    def _calibrate(self, logits: Floats) -> Floats:
+        """A last correction of `_logits`, for models whose scores are not log probabilities."""
+        return logits
+
     def _grid_logits(self, candidates: Sequence[Settings], folds: Sequence[Fold]) -> list[Floats]:
         """Per fold, the (candidates, rows, classes) logits of `fold.test`. Override to solve as one batch.
 
@@ -132,10 +140,12 @@ class FusionClassifier(ClassifierMixin, BaseEstimator, ABC):
         if has_names(X):
             self.feature_names_in_ = frame.columns.to_numpy(dtype=object)
 
-        grid = self.default_grid()
-        self.settings_: Settings = {name: getattr(self, name) for name in grid}
-        if None in self.settings_.values():
-            grid |= {name: [value] for name, value in self.settings_.items() if value is not None}
+        self.settings_: Settings = {name: getattr(self, name) for name in self._tunable()}
+        if any(value is None for value in self.settings_.values()):
+            grid = {
+                name: values if self.settings_[name] is None else [self.settings_[name]]
+                for name, values in self.default_grid().items()
+            }
             folds = _inner_folds(frame[blocks.present.any(axis=1)], data)
             self.settings_ = self._search(grid, folds)[0]
         self._fit(data)
@@ -150,7 +160,7 @@ class FusionClassifier(ClassifierMixin, BaseEstimator, ABC):
         blocks = self.encoder_.encode(X)
         scored = blocks.present.any(axis=1)
         logits = self._logits(blocks.take(scored)) if scored.any() else np.empty((0, len(self.classes_)))
-        return probabilities(logits, scored, self.log_prior_, self.class_shift_)
+        return probabilities(self._calibrate(logits), scored, self.log_prior_, self.class_shift_)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The most probable class of each row."""
@@ -205,6 +215,14 @@ class FusionClassifier(ClassifierMixin, BaseEstimator, ABC):
 def expand(grid: Grid) -> list[Settings]:
     """Every combination of a grid's values, the last setting varying fastest."""
     return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+
+
+def check_positive(model: BaseEstimator, *names: str) -> None:
+    """Raise ValueError unless each of these parameters is None or a finite number above zero."""
+    for name in names:
+        value = getattr(model, name)
+        if value is not None and not (isinstance(value, Real) and 0 < float(value) < np.inf):
+            raise ValueError(f"{name} of {type(model).__name__} must be a number above 0; found {value!r}.")
 
 
 def encode_labels(y: Any) -> tuple[NDArray[Any], Ints]:

@@ -80,6 +80,11 @@ class Blocks:
     matrix: Floats  # (rows, features): the blocks side by side
     present: Bools  # (rows, modalities)
 
+    @classmethod
+    def plain(cls, matrix: Floats) -> "Blocks":
+        """One nameless modality that every row has."""
+        return cls({PLAIN: [""] * matrix.shape[1]}, matrix, np.ones((len(matrix), 1), dtype=bool))
+
     def __len__(self) -> int:
         return len(self.matrix)
 

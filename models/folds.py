@@ -1,7 +1,7 @@
 """Training sets and folds in the form that the models compute on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,10 @@ class Training:
         return cls(
             blocks if rows.all() else blocks.take(rows), y[rows], n_classes, people[rows], device, seed
         )
+
+    def with_features(self, matrix: Floats) -> "Training":
+        """The same rows with derived features in place of their own."""
+        return replace(self, blocks=Blocks.plain(matrix))
 
     @property
     def log_prior(self) -> Floats:

@@ -13,6 +13,11 @@ ESTIMATORS = {
     "BlockEncoder": "blocks",
     "ConfoundRegression": "confounds",
     "StabilitySelection": "stability",
+    "Ridge": "linear",
+    "Lasso": "linear",
+    "LateFusion": "late",
+    "NetworkMean": "networks",
+    "DiscriminativeFusion": "dfuse",
 }
 
 
@@ -25,7 +30,13 @@ class Model:
     settings: Mapping[str, Any] = field(default_factory=dict)
 
 
-MODELS: dict[str, Model] = {}
+MODELS: dict[str, Model] = {
+    "ridge": Model("Ridge", "ridge logistic regression on all features"),
+    "lasso": Model("Lasso", "sparse logistic regression on all features"),
+    "late": Model("LateFusion", "the mean logit of one ridge model per modality"),
+    "network-mean": Model("NetworkMean", "sparse logistic regression on the mean network"),
+    "dfuse": Model("DiscriminativeFusion", "sparse logistic regression on a learned mix of networks"),
+}
 
 
 def estimator_class(name: str) -> Any:

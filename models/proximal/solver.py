@@ -1,0 +1,207 @@
+"""Accelerated proximal gradient descent (Beck and Teboulle 2009) on a batch of problems."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from sklearn.exceptions import ConvergenceWarning
+from torch import Tensor
+
+from brainbraid.models.proximal.designs import Design, Narrowable, Parts
+from brainbraid.models.proximal.losses import Loss
+from brainbraid.models.proximal.penalties import L1, TINY, Penalty
+
+# An L1 problem with more features than this is solved on a working set.
+WIDE = 400
+# Settings x outputs that share one matrix product. More leaves less to gain from warm starts.
+STAGE = 4
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Minimise loss(design(parts)) + the sum of each part's penalty."""
+
+    design: Design
+    loss: Loss
+    penalties: Sequence[Penalty]
+    # Each part's relative curvature. It may vary within a part only where the penalty is elementwise.
+    curvature: Parts | None = None
+
+    def gradient(self, parts: Parts) -> Parts:
+        scores, pullback = self.design.forward(parts)
+        return pullback(self.loss.gradient(scores))
+
+    def penalty(self, parts: Parts) -> Tensor | float:
+        return sum(penalty.value(part) for penalty, part in zip(self.penalties, parts, strict=True))
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """Stop once the largest entry of the proximal gradient is `tol` times that of the loss's gradient.
+
+    For the lasso this says that no optimality condition fails by more than `tol` times the penalty.
+    """
+
+    tol: float
+    max_iter: int
+
+
+@dataclass(frozen=True)
+class Solution:
+    parts: Parts
+    objective: Tensor  # (sets, settings, iterations + 1); it never rises
+
+
+def solve(problem: Problem, start: Parts, stopping: Stopping) -> Solution:
+    """Solve every member from a feasible start, and warn if some have not converged."""
+    design, penalty = problem.design, problem.penalties[0]
+    if isinstance(design, Narrowable) and isinstance(penalty, L1) and start[0].shape[3] > WIDE:
+        return _solve_on_working_set(problem, design, penalty, start, stopping)
+    return _descend(problem, start, stopping)
+
+
+def follow_path(
+    problem_at: Callable[[Tensor], Problem],
+    start: Parts,
+    strengths: Tensor,
+    stopping: Stopping,
+    *,
+    warm: bool = True,
+) -> Iterator[tuple[Tensor, Solution]]:
+    """Solve falling (sets, settings, 1, 1) strengths a stage at a time; yield each stage's with its solution.
+
+    A stage starts from the last setting of the stage before. Non-convex models pass `warm=False`, so that
+    a setting's local optimum is the one that a fit of that setting alone finds.
+    """
+    for stage in strengths.split(max(1, STAGE // start[0].shape[2]), dim=1):
+        spread = [part.expand(-1, stage.shape[1], -1, -1) for part in start]
+        solution = solve(problem_at(stage), spread, stopping)
+        yield stage, solution
+        if warm:
+            start = [part[:, -1:] for part in solution.parts]
+
+
+def critical_strength(problem_at: Callable[[Tensor], Problem], null: Parts) -> Tensor:
+    """The least strength, (sets, 1, 1, 1), at which the model without features, `null`, is optimal.
+
+    That is where a penalty's operator first maps the gradient to zero; bisection finds it for any penalty.
+    """
+    one = null[0].new_ones(len(null[0]), 1, 1, 1)
+    gradient = problem_at(one).gradient(null)[0]
+    log_strength, width = 5 * one, 16.0
+    for _ in range(24):
+        penalty = problem_at(log_strength.exp()).penalties[0]
+        moves = penalty.prox(gradient, one).abs().amax((2, 3), keepdim=True)
+        log_strength = log_strength + torch.where(moves > 0, width * one, -width * one)
+        width /= 2
+    return (log_strength + 2 * width).exp().clamp_min(1e-8)
+
+
+@torch.no_grad()
+def _descend(problem: Problem, start: Parts, stopping: Stopping) -> Solution:
+    """Each member has its own step size, momentum and stopping time.
+
+    There is no inner line search, for which the whole batch would wait: a member whose step proves too
+    long stays put for one iteration and tries a shorter one. A step that would raise the objective is
+    refused and the momentum dropped, so the method is monotone, on non-convex designs too.
+    """
+    design, loss = problem.design, problem.loss
+    shapes = [part.shape[2:] for part in start]
+    sizes = [shape.numel() for shape in shapes]
+
+    def pack(parts: Parts) -> Tensor:
+        return torch.cat([part.flatten(2) for part in parts], 2)
+
+    def unpack(flat: Tensor) -> list[Tensor]:
+        return [part.unflatten(2, shape) for part, shape in zip(flat.split(sizes, 2), shapes, strict=True)]
+
+    x = ahead = pack(start)
+    scores, pullback = design.forward(start)
+    scores_ahead = scores
+    objective = loss.value(scores) + problem.penalty(start)
+    history = [objective]
+    step, streak = torch.ones_like(objective), torch.zeros_like(objective)
+    running = torch.ones_like(objective, dtype=torch.bool)
+    curvature = problem.curvature
+    if curvature is not None:
+        curvature = [value.expand_as(part) for value, part in zip(curvature, start, strict=True)]
+    metric = None if curvature is None else pack(curvature)
+
+    for _ in range(stopping.max_iter):
+        if not design.linear:
+            scores_ahead, pullback = design.forward(unpack(ahead))
+        gradient = pack(pullback(loss.gradient(scores_ahead)))
+        steps = step[..., None] if metric is None else step[..., None] / metric
+        part_steps = [steps[..., None]] * len(start) if metric is None else unpack(steps)
+        moved = unpack(torch.addcmul(ahead, steps, gradient, value=-1))
+        parts = [p.prox(v, s) for p, v, s in zip(problem.penalties, moved, part_steps, strict=True)]
+        trial, trial_scores = pack(parts), design.forward(parts)[0]
+        trial_loss = loss.value(trial_scores)
+        trial_objective = trial_loss + problem.penalty(parts)
+
+        # The curvature met along the step, over the curvature that the step size assumes.
+        move = trial - ahead
+        mapped = move / steps
+        excess = trial_loss - loss.value(scores_ahead) - (gradient * move).sum(2) - 1e-14
+        strain = 2 * excess / (mapped * move).sum(2).clamp_min(TINY)
+        fits = running & (strain <= 1)
+        accepted = fits & (trial_objective <= objective)
+        settled = mapped.abs().amax(2) <= stopping.tol * gradient.abs().amax(2).clamp_min(1e-5)
+        running = running & ~(fits & settled)
+        step = (step * (0.8 / strain.nan_to_num(10).clamp(0.8 / GROW, 8)).where(running, 1)).clamp_max(1e6)
+
+        streak = torch.where(fits, (streak + 1) * accepted, streak)
+        momentum = ((streak - 1).relu() / (streak + 2))[..., None]
+        x, ahead = _advance(x, ahead, trial, accepted[..., None], fits[..., None], momentum)
+        if design.linear:
+            masks = (mask[..., None, None] for mask in (accepted, fits))
+            scores, scores_ahead = _advance(scores, scores_ahead, trial_scores, *masks, momentum[..., None])
+        objective = torch.where(accepted, trial_objective, objective)
+        history.append(objective)
+        if not running.any():
+            break
+    else:
+        warnings.warn(
+            f"{int(running.sum())} of {running.numel()} fits had not converged after {stopping.max_iter} "
+            "iterations. Raise max_iter or the penalty.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return Solution(unpack(x), torch.stack(history, 2))
+
+
+GROW = 1.1
+
+
+def _advance(
+    current: Tensor, ahead: Tensor, trial: Tensor, accepted: Tensor, fits: Tensor, momentum: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The next iterate, and the point beyond it where the next gradient is taken."""
+    following = torch.where(accepted, trial, current)
+    return following, torch.where(fits, torch.lerp(following, current, -momentum), ahead)
+
+
+def _solve_on_working_set(
+    problem: Problem, design: Narrowable, penalty: L1, start: Parts, stopping: Stopping
+) -> Solution:
+    """Solve on the features in use and those that most want in, until no other one does."""
+    parts, histories = list(start), []
+    n_features = parts[0].shape[3]
+    strength = penalty.strength.expand_as(parts[0])
+    tried = torch.zeros_like(parts[0][:, 0, 0], dtype=torch.bool)
+    while True:
+        urge = (problem.gradient(parts)[0].abs() / strength).amax((1, 2))
+        if histories and not ((urge > 1 + stopping.tol) & ~tried).any():
+            return Solution(parts, torch.cat(histories, 2))
+        used = (parts[0] != 0).flatten(1, 2).any(1)
+        # The allowance grows each round, so at worst the set ends up holding every feature.
+        size = min(n_features, int(used.sum(1).max()) * 5 // 4 + 64 * (1 + len(histories)))
+        columns = urge.masked_fill(used, torch.inf).topk(size).indices.sort().values
+        tried = torch.zeros_like(tried).scatter_(1, columns, True)
+        where = columns[:, None, None].expand(*parts[0].shape[:3], -1)
+        penalties = [L1(strength.gather(3, where)), *problem.penalties[1:]]
+        narrow = replace(problem, design=design.keep(columns), penalties=penalties)
+        solution = _descend(narrow, [parts[0].gather(3, where), *parts[1:]], stopping)
+        parts = [torch.zeros_like(parts[0]).scatter_(3, where, solution.parts[0]), *solution.parts[1:]]
+        histories.append(solution.objective)
