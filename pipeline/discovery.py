@@ -154,8 +154,6 @@ def _acquire(kind: str, images: Sequence[BidsImage]) -> tuple[Acquisition, list[
             f"Not merged with {first.path.name}, as timing or voxel size differ: {', '.join(others)}. "
             "Give each protocol its own acq- label to process both."
         )
-    if len(runs) > 1:
-        notes.append(f"{len(runs)} runs are merged.")
     if "ce" in first.entities:
         notes.append(f"{first.path.name} was taken with a contrast agent, which biases tissue classes.")
     problems = (run.problem or _unfit(kind, run) for run in runs)
@@ -284,11 +282,7 @@ def _qsiprep_images(folder: Path, participant: str) -> list[BidsImage]:
 
 
 def _prefer_preprocessed(raw: Sequence[Acquisition], images: Sequence[BidsImage]) -> list[Acquisition]:
-    done = []
-    for group in _by_protocol(images):
-        acquisition, runs = _acquire("dwi", group)
-        notes = (f"Preprocessed by QSIPrep: {runs[0].path}.", *acquisition.notes)
-        done.append(replace(acquisition, preprocessed=True, notes=notes))
+    done = [replace(_acquire("dwi", group)[0], preprocessed=True) for group in _by_protocol(images)]
     # QSIPrep drops the acq- label from a series that it joined out of several.
     covered = {(acquisition.session, acquisition.acq) for acquisition in done}
     return done + [item for item in raw if not covered & {(item.session, item.acq), (item.session, None)}]

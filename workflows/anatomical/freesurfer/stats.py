@@ -9,6 +9,7 @@ from typing import Literal
 import pandas as pd
 
 from brainbraid.workflows.atlas import DK_CORTEX
+from brainbraid.workflows.products import Derivative, Product
 from brainbraid.workflows.scans import ScanError
 
 Subset = Literal["all", "dk136"]
@@ -113,6 +114,24 @@ def read_stats(subject: Path, subset: Subset = "all") -> Stats:
         notes.append(f"{len(absent)} measures are not in the stats files, and are n/a: {listed}")
     measures = pd.Series([values.get(name, math.nan) for name in names], index=names)
     return Stats(measures, values.get(INTRACRANIAL_VOLUME, math.nan), _version(aseg), tuple(notes))
+
+
+def tabulate(subject: Path, folder: Path) -> Product:
+    """Write the measures of a finished recon-all folder."""
+    stats = read_stats(subject)
+    path = folder / "measures.tsv"
+    stats.measures.rename_axis("name").rename("value").to_csv(path, sep="\t", na_rep="n/a")
+    metadata = {
+        "Description": "Cortical area, thickness and volume, and other volumes, as recon-all measured them.",
+        "Units": "mm (thickness), mm2 (area), mm3 (all others)",
+        "FreeSurferVersion": stats.version,
+    }
+    return Product(
+        derivatives=(Derivative("desc-freesurfer_morph.tsv", path, metadata, modality="freesurfer"),),
+        flags=stats.notes,
+        facts={"FreeSurfer version": stats.version, "Folder": str(subject)},
+        covariates={"etiv": stats.intracranial_volume},
+    )
 
 
 def _version(aseg: _File) -> str:

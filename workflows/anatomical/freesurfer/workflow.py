@@ -1,14 +1,12 @@
 """The FreeSurfer workflow: recon-all, then its measures as a table."""
 
-from pathlib import Path
 
 from nipype import Workflow
 
 from brainbraid.workflows.anatomical.freesurfer.recon import recon_all
 from brainbraid.workflows.anatomical.freesurfer.settings import FreeSurferSettings
-from brainbraid.workflows.anatomical.freesurfer.stats import read_stats
+from brainbraid.workflows.anatomical.freesurfer.stats import tabulate
 from brainbraid.workflows.nodes import ports, step
-from brainbraid.workflows.products import Derivative, Product
 from brainbraid.workflows.scans import Scan
 
 
@@ -26,20 +24,3 @@ def init_freesurfer_wf(*, scans: tuple[Scan, ...], subject_id: str, settings: Fr
     workflow.connect(recon, "out", table, "subject")
     workflow.connect(table, "out", outputnode, "product")
     return workflow
-
-
-def tabulate(subject: Path, folder: Path) -> Product:
-    """Write the measures of a finished recon-all folder."""
-    stats = read_stats(subject)
-    path = folder / "measures.tsv"
-    stats.measures.rename_axis("name").rename("value").to_csv(path, sep="\t", na_rep="n/a")
-    metadata = {
-        "Description": "Cortical area, thickness and volume, and other volumes, as recon-all measured them.",
-        "Units": "mm (thickness), mm2 (area), mm3 (all others)",
-        "FreeSurferVersion": stats.version,
-    }
-    return Product(
-        derivatives=(Derivative("desc-freesurfer_morph.tsv", path, metadata, modality="freesurfer"),),
-        flags=stats.notes,
-        facts={"FreeSurfer version": stats.version, "FreeSurfer folder": str(subject)},
-    )
