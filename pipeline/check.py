@@ -159,7 +159,7 @@ def _check_names(bids: Path, label: str, found: Sequence[Acquisition]) -> Iterat
                 yield Problem(label, path, "warning", message, "name")
             if suffix == "UNIT1" and not any((item.kind, item.session) == ("T1w", session) for item in found):
                 message = (
-                    f"{path.name} is not used as a T1w, for the noise around an MP2RAGE head. Save a denoised "
+                    f"{path.name} is not used as a T1w, for the noise around an MP2RAGE head. Save a clean "
                     'one as _T1w, or select it with the filter {"t1w": {"suffix": "UNIT1"}}.'
                 )
                 yield Problem(label, path, "warning", message, "MP2RAGE")

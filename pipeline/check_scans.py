@@ -129,7 +129,7 @@ def _field_of_view(scan: Scan, header: Header) -> Iterator[str]:
 def _voxel_size(scan: Scan, header: Header, coarsest: float) -> Iterator[str]:
     size = np.linalg.norm(header.affine[:3, :3], axis=0).max()
     if size > coarsest + 0.01:
-        yield f"{scan.path.name} has voxels of {size:.2g} mm. Over {coarsest:g}, small regions are unreliable."
+        yield f"{scan.path.name} has voxels of {size:.2g} mm. Over {coarsest:g}, small regions suffer."
 
 
 def _phase_encoding(scan: Scan) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """The FreeSurfer workflow: recon-all, then its measures as a table."""
 
-
 from nipype import Workflow
 
 from brainbraid.workflows.anatomical.freesurfer.recon import recon_all
