@@ -171,11 +171,14 @@ def tissue_priors() -> "Image":
 
 
 @cache
-def template_labels(atlas: Literal["HO113", "DK"]) -> "Image":
-    """Load an atlas, on the template's grid. It is shared, so do not write to it."""
+def template_labels(atlas: Literal["HO113", "DK"], wide: bool = False) -> "Image":
+    """Load an atlas, on the template's grid. It is shared, so do not write to it.
+
+    The ``wide`` map holds the cortical regions alone, widened to wherever a person's cortex may land.
+    """
     from brainbraid.workflows.images import load_image
 
-    return load_image(RESOURCES / f"atlas-{atlas}_dseg.nii.gz", dtype=None)
+    return load_image(RESOURCES / f"atlas-{atlas}{'_desc-wide' * wide}_dseg.nii.gz", dtype=None)
 
 
 def _icbm(kind: str) -> "Image":
