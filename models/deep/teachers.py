@@ -1,0 +1,70 @@
+"""Networks on subsets of the modalities, each trained on everyone who has its subset."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy.special import entr, log_softmax
+from torch import Tensor
+
+from brainbraid.models.blocks import Bools, Floats
+from brainbraid.models.deep.estimator import Ensemble, Task, restrict, run, train_ensembles
+from brainbraid.models.deep.network import Network, Output
+from brainbraid.models.deep.stack import FlatWeights
+
+Subset = tuple[int, ...]  # of the modalities, in order
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """A trained ensemble, and how it did on the people that its members held out."""
+
+    weights: FlatWeights
+    logits: Floats  # (members, rows, classes), meaningful for the rows that have the subset
+    gain: float  # log likelihood per row, above that of the class shares
+    error: float  # the standard error of the gain
+
+
+def subset_widths(widths: Sequence[int], subset: Subset) -> list[int]:
+    return [widths[modality] for modality in subset]
+
+
+def subset_columns(x: Tensor, widths: list[int], subset: Subset) -> Tensor:
+    blocks = x.split(widths, dim=1)
+    return torch.cat([blocks[modality] for modality in subset], dim=1)
+
+
+def run_subset(
+    network: Network, weights: FlatWeights, x: Tensor, present: Bools, widths: list[int], subset: Subset
+) -> Output:
+    return run(network, weights, subset_columns(x, widths, subset), present[:, subset])
+
+
+def train_teachers(network: Network, subset: Subset, ensembles: list[Ensemble], task: Task) -> list[Teacher]:
+    """Train `network`, whose inputs are the modalities of `subset`, for each of the ensembles."""
+    sources = {id(ensemble[0].x): ensemble[0].x for ensemble in ensembles}
+    x = {key: subset_columns(torch.from_numpy(a), task.widths, subset).numpy() for key, a in sources.items()}
+    narrowed = [
+        [
+            restrict(replace(m, x=x[id(m.x)], present=m.present[:, subset]), m.present[:, subset].all(axis=1))
+            for m in ensemble
+        ]
+        for ensemble in ensembles
+    ]
+    teachers = []
+    for ensemble, weights in zip(narrowed, train_ensembles(network, narrowed, task.schedule), strict=True):
+        logits = run(network, weights, torch.from_numpy(ensemble[0].x), ensemble[0].present).logits.numpy()
+        teachers.append(Teacher(weights, logits, *_held_out_gain(logits, ensemble)))
+    return teachers
+
+
+def _held_out_gain(logits: Floats, ensemble: Ensemble) -> tuple[float, float]:
+    """Measured against the class shares of the teacher's own people, who may be an easier group."""
+    y = ensemble[0].y
+    log_p = np.concatenate(
+        [scores[m.held, y[m.held]] for scores, m in zip(log_softmax(logits, axis=2), ensemble, strict=True)]
+    )
+    rows = ensemble[0].present.all(axis=1)
+    entropy = entr(np.bincount(y[rows]) / rows.sum()).sum()
+    return float(log_p.mean() + entropy), float(log_p.std() / np.sqrt(min(len(log_p), rows.sum())))
