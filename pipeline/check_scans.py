@@ -42,10 +42,10 @@ def check_acquisition(
     found: Acquisition, pet: PetSettings
 ) -> tuple[list[Problem], tuple[float, float] | None]:
     """List an acquisition's problems. For PET, also give the window that will be averaged."""
-    problems = []
+    problems: list[Problem] = []
 
     def note(scan: Scan | None, severity: Severity, topic: str, *messages: str) -> None:
-        path = scan and scan.path
+        path = scan.path if scan else None
         problems.extend(Problem(found.participant, path, severity, message, topic) for message in messages)
 
     first = next(iter(found.scans), None)

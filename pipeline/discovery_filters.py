@@ -52,7 +52,7 @@ def parse_filters(filters: Mapping[str, Any], source: str = "The filter") -> dic
         for name, allowed in query.items():
             if name in _IMPLIED:
                 continue
-            key = _SHORT_NAMES.get(name, name)
+            key = _SHORT_NAMES.get(name, str(name))
             if key not in _SHORT_NAMES.values():
                 raise UsageError(f"{source}: {name!r} is not an entity. Use {', '.join(_SHORT_NAMES)}.")
             values = allowed if isinstance(allowed, list | tuple) else [allowed]

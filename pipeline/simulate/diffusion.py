@@ -66,7 +66,7 @@ def gradient_table() -> Gradients:
     height, turn = steps / _DIRECTIONS, steps * np.pi * (3 - 5**0.5)
     width = np.sqrt(1 - height**2)
     vectors = np.vstack([np.zeros((2, 3)), np.c_[width * np.cos(turn), width * np.sin(turn), height]])
-    return Gradients(1000.0 * vectors.any(axis=1), vectors, np.ones(len(vectors)))
+    return Gradients(np.where(vectors.any(axis=1), 1000.0, 0.0), vectors, np.ones(len(vectors)))
 
 
 def simulate_dwi(person: Person, head: Head, gradients: Gradients) -> tuple[Image, dict[str, Any]]:

@@ -51,7 +51,7 @@ def grid(spacing: float, extent: tuple[float, ...] = FIELD_OF_VIEW, centre: Arra
     """Make an RAS grid whose voxels hold their own coordinates."""
     shape = np.round(np.divide(extent, spacing)).astype(int)
     affine = from_matvec(np.eye(3) * spacing, centre - spacing * (shape - 1) / 2)
-    return Image(apply_affine(affine, np.moveaxis(np.indices(shape), 0, -1)), affine)
+    return Image(apply_affine(affine, np.moveaxis(np.indices(shape.tolist()), 0, -1)), affine)
 
 
 def sample(image: Image, points: Array, order: int = 1) -> Array:
@@ -113,7 +113,7 @@ def _standard_head() -> tuple[Image, tuple[Array, ...], Array]:
     voxels = grid(2.0, (200, 232, 208))
     priors = tissue_priors()
     # The template is an average; a single brain has sharper borders. Sulci are kept open.
-    sharp = (priors.data * np.float32([1.6, 1, 1.1])) ** 3
+    sharp = (priors.data * np.array([1.6, 1, 1.1], np.float32)) ** 3
     sharp /= np.maximum(sharp.sum(axis=-1, keepdims=True), 1e-6)
     grey, white = (
         sample(priors.like(ndimage.gaussian_filter(sharp[..., tissue], 0.5)), voxels.data)

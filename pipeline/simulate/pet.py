@@ -27,12 +27,19 @@ def draw_poses(person: Person, shift: float = 15, degrees: float = 8) -> list[Ar
     return poses
 
 
-def simulate_pet(person: Person, head: Head, poses: Sequence[Array]) -> tuple[Image, dict[str, Any]]:
-    """Image the uptake at 3 mm, one frame to each pose, and return it with its sidecar."""
+def simulate_pet(
+    person: Person, head: Head, poses: Sequence[Array], white: float = 0.28, scalp: float = 0.14
+) -> tuple[Image, dict[str, Any]]:
+    """Image the uptake at 3 mm, one frame to each pose, and return it with its sidecar.
+
+    ``white`` and ``scalp`` are the uptake of those tissues where that of the cortex is 1.
+    """
     rng = person.random("PET")
     uptake = rng.normal(1, 0.025, len(REGIONS) + 1) * (1 - _DEFICIT * person.planted(LOW_UPTAKE))
     uptake[list(CEREBELLUM)] = 0.85
-    activity = uptake[head.labels.data] * head.grey + 0.28 * head.white + 0.14 * head.muscle + 0.08 * head.fat
+    activity = (
+        uptake[head.labels.data] * head.grey + white * head.white + scalp * (head.muscle + head.fat / 2)
+    )
     activity = ndimage.gaussian_filter(activity, person.site.pet_fwhm / 2.355 / head.labels.spacing)
 
     durations = np.linspace(1, 2, len(poses))

@@ -87,7 +87,7 @@ def average(frames: Sequence[Frame], onto: Image, to_first: Array) -> Array:
         # Scanners and converters pad with zeros; no reconstruction gives them inside a head.
         seen += np.float32(frame.weight) * (values != 0)
     enough = seen > sum(frame.weight for frame in frames) / 2
-    return np.divide(total, seen, out=np.full_like(total, np.nan), where=enough)
+    return np.asarray(np.divide(total, seen, out=np.full_like(total, np.nan), where=enough))
 
 
 def _denoised(path: Path) -> Image:
