@@ -109,11 +109,15 @@ class FusionClassifier(ClassifierMixin, BaseEstimator, ABC):
                 out[index] = model._logits(fold.test)
         return logits
 
+    def _held_out_losses(self, logits: Sequence[Floats], folds: Sequence[Fold]) -> Floats:
+        """The log loss of each candidate in the result of `_grid_logits`."""
+        return held_out_loss(logits, [fold.y_test for fold in folds])
+
     def _search(self, grid: Grid, folds: Sequence[Fold]) -> tuple[Settings, list[Floats]]:
         """The settings with the lowest held-out log loss, and their (rows, classes) logits per fold."""
         candidates = expand(grid)
         logits = self._grid_logits(candidates, folds)
-        best = int(np.argmin(held_out_loss(logits, [fold.y_test for fold in folds])))
+        best = int(np.argmin(self._held_out_losses(logits, folds)))
         return candidates[best], [per_fold[best] for per_fold in logits]
 
     def applies_to(self, X: Any) -> str | None:

@@ -26,6 +26,9 @@ class CalibratedClassifier(FusionClassifier):
     def _calibrate(self, logits: Floats) -> Floats:
         return _rescale(logits, self.settings_["calibration"])
 
+    def _held_out_losses(self, logits: Sequence[Floats], folds: Sequence[Fold]) -> Floats:
+        return calibrated_losses(logits, folds)[1]
+
     def _search(self, grid: Grid, folds: Sequence[Fold]) -> tuple[Settings, list[Floats]]:
         candidates = expand(grid)
         return best_calibrated(candidates, self._grid_logits(candidates, folds), folds)

@@ -16,7 +16,7 @@ from brainbraid.models.proximal.batch import Batch
 from brainbraid.models.proximal.designs import Parts, Pullback, apply, correlate, take_columns
 from brainbraid.models.proximal.losses import Logistic
 from brainbraid.models.proximal.penalties import L1, TINY, Free, Simplex
-from brainbraid.models.proximal.solver import Problem, Stopping, follow_path
+from brainbraid.models.proximal.solver import Problem, Stopping, follow_bilinear_path
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class DiscriminativeFusion(NetworkClassifier):
         gradient = torch.cat(list(problem_at(batch.per_setting([1])).gradient(start)[:2]), 3)
         critical = gradient.abs().amax((2, 3), keepdim=True).clamp_min(1e-8)
         strengths = critical * batch.per_setting(penalties)
-        for _, solution in follow_path(problem_at, start, strengths, stopping, warm=False):
+        for solution in follow_bilinear_path(problem_at, start, strengths, stopping):
             yield from fitted_states(solution, state_of)
 
 
@@ -108,9 +108,6 @@ def _mixture(batch: Batch, sets: Sequence[Networks]) -> Mixture:
     return Mixture(batch.tensor(networks).flatten(1, 2), present[:, None], floor[:, None], beside)
 
 
-POWER = 4
-
-
 def _first_tau(design: Mixture, residual: Tensor) -> Tensor:
     """Weigh each network by how far its edges' associations with the label stand out.
 
@@ -118,5 +115,5 @@ def _first_tau(design: Mixture, residual: Tensor) -> Tensor:
     """
     associations = residual @ design.networks.unflatten(1, design.present.shape[2:])
     evidence = associations.square().square().sum((2, 3)) + TINY * design.present[:, 0].amax(2)
-    evidence = (evidence / evidence.amax(1, keepdim=True)) ** POWER
+    evidence = (evidence / evidence.amax(1, keepdim=True)) ** 4
     return (evidence / evidence.sum(1, keepdim=True))[:, None, None]

@@ -67,7 +67,7 @@ class LateFusion(CalibratedClassifier):
         return importances
 
     def _modality_importances(self, data: Training, importances: Floats) -> Floats:
-        return contributions(data.blocks, self.coef_)
+        return contributions(data.blocks.values, self.coef_)
 
     def _search(self, grid: Grid, folds: Sequence[Fold]) -> tuple[Settings, list[Floats]]:
         totals = [np.zeros((len(fold.test), fold.train.n_classes)) for fold in folds]

@@ -20,6 +20,9 @@ from brainbraid.models.proximal.losses import Logistic
 from brainbraid.models.proximal.penalties import L1, Free, SquaredL2
 from brainbraid.models.proximal.solver import Problem, Solution, Stopping, follow_path
 
+# A middling value of p (1 - p), the curvature of the log loss. It only guides the step sizes.
+TYPICAL = 0.1
+
 
 class Ridge(PenalisedClassifier):
     """Ridge logistic regression: mean log loss + penalty * features / rows * |w|^2 / 2.
@@ -30,7 +33,7 @@ class Ridge(PenalisedClassifier):
     """
 
     def default_grid(self) -> Grid:
-        return {"penalty": geometric(100, 0.00316, 16)}
+        return {"penalty": geometric(100, 0.001, 16)}
 
     def _path(self, batch: Batch, penalties: Sequence[float], stopping: Stopping) -> Fits:
         axes = principal_axes(batch.features)
@@ -45,10 +48,7 @@ class Ridge(PenalisedClassifier):
         strengths = unit * batch.per_setting(penalties)
         for _, solution in follow_path(problem_at, null_model(loss, axes.shape[2]), strengths, stopping):
             weights, intercept = solution.parts
-            yield from linear_states(batch, Solution([apply(weights, axes), intercept], solution.objective))
-
-
-TYPICAL = 0.1
+            yield from linear_states(batch, Solution([apply(weights, axes), intercept], solution.history))
 
 
 class Lasso(PenalisedClassifier):
@@ -69,5 +69,4 @@ def principal_axes(features: Tensor) -> Tensor:
         return axes
     squares, vectors = torch.linalg.eigh(features @ features.mT)
     inverse = torch.where(squares > 1e-10 * squares[..., -1:], squares.rsqrt(), 0)
-    axes = features.mT @ (vectors * inverse[..., None, :])
-    return axes
+    return torch.matmul(features.mT, vectors * inverse[..., None, :])

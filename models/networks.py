@@ -142,7 +142,7 @@ class NetworkClassifier(PenalisedClassifier):
         return importances
 
     def _modality_importances(self, data: Training, importances: Floats) -> Floats:
-        return contributions(data.blocks, self._effective_coef(data.blocks))
+        return contributions(data.blocks.values, self._effective_coef(data.blocks))
 
 
 class NetworkMean(NetworkClassifier):

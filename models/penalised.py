@@ -10,7 +10,7 @@ from torch import Tensor
 
 from brainbraid.models.base import ClassWeight, FusionClassifier, Grid, Settings, check_positive
 from brainbraid.models.blocks import Blocks, Floats
-from brainbraid.models.folds import Fold, Training, held_out_loss
+from brainbraid.models.folds import Fold, Training
 from brainbraid.models.proximal.batch import Batch, class_logits, to_numpy
 from brainbraid.models.proximal.designs import Affine, Parts
 from brainbraid.models.proximal.losses import Logistic, Loss
@@ -78,27 +78,28 @@ class PenalisedClassifier(FusionClassifier):
         return importances
 
     def _modality_importances(self, data: Training, importances: Floats) -> Floats:
-        return contributions(data.blocks, self.coef_)
+        return contributions(data.blocks.values, self.coef_)
 
     def _grid_logits(self, candidates: Sequence[Settings], folds: Sequence[Fold]) -> list[Floats]:
         logits = [np.full((len(candidates), len(fold.test), fold.train.n_classes), np.nan) for fold in folds]
         penalties = [settings["penalty"] for settings in candidates]
         stopping = Stopping(self.tol * SEARCH_SLACK, self.max_iter)
-        model = copy(self)
+        model, losses = copy(self), []
         for index, states in enumerate(
             self._path(Batch([fold.train for fold in folds]), penalties, stopping)
         ):
             for fold, state, out in zip(folds, states, logits, strict=True):
                 vars(model).update(state)
                 out[index] = model._logits(fold.test)
-            if self._past_best([out[: index + 1] for out in logits], folds):
+            losses.append(self._held_out_losses([out[index : index + 1] for out in logits], folds)[0])
+            if _past_best(losses):
                 break
         return logits
 
-    def _past_best(self, logits: Sequence[Floats], folds: Sequence[Fold]) -> bool:
-        """Whether the held-out loss has risen three times running, to well above its lowest."""
-        losses = held_out_loss(logits, [fold.y_test for fold in folds])
-        return len(losses) > 3 and bool((np.diff(losses[-4:]) > 0).all() and losses[-1] > 1.05 * losses.min())
+
+def _past_best(losses: Sequence[float]) -> bool:
+    """Whether the held-out loss has risen three times running, to well above its lowest."""
+    return len(losses) > 3 and bool((np.diff(losses[-4:]) > 0).all() and losses[-1] > 1.05 * min(losses))
 
 
 def geometric(first: float, last: float, count: int) -> list[float]:
@@ -110,23 +111,25 @@ def geometric(first: float, last: float, count: int) -> list[float]:
     return [float(f"{value:.3g}") for value in np.geomspace(first, last, count)]
 
 
-def contributions(blocks: Blocks, coef: Floats) -> Floats:
-    """The root mean square of each modality's part in a linear score.
+def contributions(views: Sequence[Floats], coef: Floats) -> Floats:
+    """The size, over all rows, of each (rows, features) view's part in a linear score.
 
     Unlike a sum of weights, this does not favour a wide block of features that cancel out.
     """
-    parts = zip(blocks.values, blocks.split(coef), strict=True)
-    return np.array([np.linalg.norm(block @ weights.T) for block, weights in parts]) / np.sqrt(len(blocks))
+    pieces = np.split(coef, np.cumsum([view.shape[1] for view in views])[:-1], axis=1)
+    return np.array([np.linalg.norm(view @ piece.T) for view, piece in zip(views, pieces, strict=True)])
 
 
-def fitted_states(solution: Solution, state_of: Callable[..., State]) -> Fits:
+def fitted_states(
+    solution: Solution, state_of: Callable[..., State], history_name: str = "objective_"
+) -> Fits:
     """Unpack a solution. `state_of` takes a set's number and that member's parts as numpy arrays."""
-    parts, objective = [to_numpy(part) for part in solution.parts], to_numpy(solution.objective)
-    for setting in range(objective.shape[1]):
+    parts, histories = [to_numpy(part) for part in solution.parts], to_numpy(solution.history)
+    for setting in range(histories.shape[1]):
         yield [
             state_of(index, *(part[index, setting].copy() for part in parts))
-            | {"objective_": history[setting].copy(), "n_iter_": history.shape[1] - 1}
-            for index, history in enumerate(objective)
+            | {history_name: history[setting].copy(), "n_iter_": max(history.shape[1] - 1, 1)}
+            for index, history in enumerate(histories)
         ]
 
 

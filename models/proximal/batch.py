@@ -87,6 +87,11 @@ class Batch:
         weights = self.stack([np.full(len(train.y), 1 / len(train.y)) for train in self.trains])
         return targets[:, None], weights[:, None, None]
 
+    def spread(self, arrays: Sequence[NDArray[Any]]) -> Tensor:
+        """Stack one (anything, own modalities) array per set, on the modalities of the batch."""
+        place = np.eye(len(self.modalities))
+        return self.stack([array @ place[own] for array, own in zip(arrays, self.sources, strict=True)])
+
     def per_set(self, values: Any) -> Tensor:
         """One value, or one per modality, for each set, as (sets, 1, 1, values)."""
         return self.tensor(values).reshape(len(self.trains), 1, 1, -1)

@@ -5,10 +5,12 @@ All act on (sets, settings, outputs, features). `strength` and `step` broadcast 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 TINY = 1e-300
 
@@ -68,6 +70,34 @@ class FeatureL2:
 
     def prox(self, x: Tensor, step: Tensor) -> Tensor:
         return x * _shrinkage(x.square().sum(2, keepdim=True).sqrt(), step * self.strength)
+
+
+@dataclass(frozen=True)
+class TiedL2:
+    """strength * sum over sets of tied features of sqrt(their number) * their norm across all outputs.
+
+    `partners` is (sets, 1, most ties, features): the features that each is tied to, itself included, padded
+    with the number of features. Unlike GroupL2's matrix, it stays small when the groups are many.
+    """
+
+    strength: Tensor
+    partners: Tensor
+
+    @cached_property
+    def group_sizes(self) -> Tensor:
+        return (self.partners < self.partners.shape[3]).sum(2, keepdim=True, dtype=self.strength.dtype)
+
+    def norms(self, x: Tensor) -> Tensor:
+        """For each feature, the norm of its group."""
+        squares = pad(x.square().sum(2), (0, 1))
+        tied = squares.gather(2, self.partners.flatten(2).expand(-1, x.shape[1], -1))
+        return tied.view(*x.shape[:2], -1, x.shape[3]).sum(2, keepdim=True).sqrt()
+
+    def value(self, x: Tensor) -> Tensor:
+        return (self.norms(x) * self.strength / self.group_sizes.sqrt()).sum((2, 3))
+
+    def prox(self, x: Tensor, step: Tensor) -> Tensor:
+        return x * _shrinkage(self.norms(x), step * self.strength * self.group_sizes.sqrt())
 
 
 @dataclass(frozen=True)
@@ -139,6 +169,16 @@ class Exclusive:
         totals = x.abs().sort(2, descending=True).values.cumsum(2)
         counts = torch.arange(1, x.shape[2] + 1, dtype=x.dtype, device=x.device)[:, None]
         return soft_threshold(x, (scale * totals / (1 + scale * counts)).amax(2, keepdim=True))
+
+
+@dataclass(frozen=True)
+class Held(Free):
+    """The part stays at this point."""
+
+    point: Tensor
+
+    def prox(self, x: Tensor, step: Tensor) -> Tensor:
+        return self.point.expand_as(x)
 
 
 class Simplex(Free):

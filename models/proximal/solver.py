@@ -10,17 +10,20 @@ from torch import Tensor
 
 from brainbraid.models.proximal.designs import Design, Narrowable, Parts
 from brainbraid.models.proximal.losses import Loss
-from brainbraid.models.proximal.penalties import L1, TINY, Penalty
+from brainbraid.models.proximal.penalties import L1, TINY, Free, Held, Penalty
 
 # An L1 problem with more features than this is solved on a working set.
 WIDE = 400
 # Settings x outputs that share one matrix product. More leaves less to gain from warm starts.
 STAGE = 4
+BAL, LOW = 1, 1
+# A step size grows by at most this factor each iteration.
+GROWTH = 1.1
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Minimise loss(design(parts)) + the sum of each part's penalty."""
+    """Minimise loss(design(parts)) + the sum of each part's penalty. Penalised parts come first."""
 
     design: Design
     loss: Loss
@@ -50,7 +53,7 @@ class Stopping:
 @dataclass(frozen=True)
 class Solution:
     parts: Parts
-    objective: Tensor  # (sets, settings, iterations + 1); it never rises
+    history: Tensor  # (sets, settings, iterations + 1): the objective, or another measure of progress
 
 
 def solve(problem: Problem, start: Parts, stopping: Stopping) -> Solution:
@@ -62,24 +65,38 @@ def solve(problem: Problem, start: Parts, stopping: Stopping) -> Solution:
 
 
 def follow_path(
-    problem_at: Callable[[Tensor], Problem],
-    start: Parts,
-    strengths: Tensor,
-    stopping: Stopping,
-    *,
-    warm: bool = True,
+    problem_at: Callable[[Tensor], Problem], start: Parts, strengths: Tensor, stopping: Stopping
 ) -> Iterator[tuple[Tensor, Solution]]:
-    """Solve falling (sets, settings, 1, 1) strengths a stage at a time; yield each stage's with its solution.
+    """Solve falling (sets, settings, 1, 1) strengths a stage at a time, each from the end of the one before.
 
-    A stage starts from the last setting of the stage before. Non-convex models pass `warm=False`, so that
-    a setting's local optimum is the one that a fit of that setting alone finds.
+    Yields each stage's strengths with its solution.
     """
     for stage in strengths.split(max(1, STAGE // start[0].shape[2]), dim=1):
         spread = [part.expand(-1, stage.shape[1], -1, -1) for part in start]
         solution = solve(problem_at(stage), spread, stopping)
         yield stage, solution
-        if warm:
-            start = [part[:, -1:] for part in solution.parts]
+        start = [part[:, -1:] for part in solution.parts]
+
+
+def follow_bilinear_path(
+    problem_at: Callable[[Tensor], Problem], start: Parts, strengths: Tensor, stopping: Stopping
+) -> Iterator[Solution]:
+    """`follow_path` for a problem that is convex once its last part is held where it starts.
+
+    Each stage solves that convex problem, then lets go. Only convex solutions serve as warm starts, so a
+    setting's local optimum is the one that a fit of that setting alone finds.
+    """
+
+    def held_at(strength: Tensor) -> Problem:
+        problem = problem_at(strength)
+        return replace(problem, penalties=[*problem.penalties[:-1], Held(start[-1])])
+
+    for strength, held in follow_path(held_at, start, strengths, stopping):
+        # In a product, each factor's curvature grows with the size of the other.
+        first, last = (held.parts[index].square().sum((2, 3), keepdim=True) for index in (0, -1))
+        curvature = [torch.ones_like(first)] * (len(start) - 1) + [(BAL * first / last).clamp_min(LOW)]
+        free = solve(replace(problem_at(strength), curvature=curvature), held.parts, stopping)
+        yield Solution(free.parts, torch.cat([held.history, free.history[..., 1:]], 2))
 
 
 def critical_strength(problem_at: Callable[[Tensor], Problem], null: Parts) -> Tensor:
@@ -98,6 +115,15 @@ def critical_strength(problem_at: Callable[[Tensor], Problem], null: Parts) -> T
     return (log_strength + 2 * width).exp().clamp_min(1e-8)
 
 
+def warn_unconverged(running: Tensor, iterations: int) -> None:
+    warnings.warn(
+        f"{int(running.sum())} of {running.numel()} fits had not converged after {iterations} iterations. "
+        "Raise max_iter, tol or the penalty.",
+        ConvergenceWarning,
+        stacklevel=3,
+    )
+
+
 @torch.no_grad()
 def _descend(problem: Problem, start: Parts, stopping: Stopping) -> Solution:
     """Each member has its own step size, momentum and stopping time.
@@ -109,6 +135,8 @@ def _descend(problem: Problem, start: Parts, stopping: Stopping) -> Solution:
     design, loss = problem.design, problem.loss
     shapes = [part.shape[2:] for part in start]
     sizes = [shape.numel() for shape in shapes]
+
+    penalised = sum(n for n, p in zip(sizes, problem.penalties, strict=True) if not isinstance(p, Free))
 
     def pack(parts: Parts) -> Tensor:
         return torch.cat([part.flatten(2) for part in parts], 2)
@@ -147,9 +175,11 @@ def _descend(problem: Problem, start: Parts, stopping: Stopping) -> Solution:
         strain = 2 * excess / (mapped * move).sum(2).clamp_min(TINY)
         fits = running & (strain <= 1)
         accepted = fits & (trial_objective <= objective)
-        settled = mapped.abs().amax(2) <= stopping.tol * gradient.abs().amax(2).clamp_min(1e-5)
+        settled = mapped.abs().amax(2) <= stopping.tol * gradient[..., :penalised].abs().amax(2).clamp_min(
+            1e-4
+        )
         running = running & ~(fits & settled)
-        step = (step * (0.8 / strain.nan_to_num(10).clamp(0.8 / GROW, 8)).where(running, 1)).clamp_max(1e6)
+        step = (step * (0.8 / strain.nan_to_num(10).clamp(0.8 / GROWTH, 8)).where(running, 1)).clamp_max(1e6)
 
         streak = torch.where(fits, (streak + 1) * accepted, streak)
         momentum = ((streak - 1).relu() / (streak + 2))[..., None]
@@ -162,16 +192,8 @@ def _descend(problem: Problem, start: Parts, stopping: Stopping) -> Solution:
         if not running.any():
             break
     else:
-        warnings.warn(
-            f"{int(running.sum())} of {running.numel()} fits had not converged after {stopping.max_iter} "
-            "iterations. Raise max_iter or the penalty.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
+        warn_unconverged(running, stopping.max_iter)
     return Solution(unpack(x), torch.stack(history, 2))
-
-
-GROW = 1.1
 
 
 def _advance(
@@ -204,4 +226,4 @@ def _solve_on_working_set(
         narrow = replace(problem, design=design.keep(columns), penalties=penalties)
         solution = _descend(narrow, [parts[0].gather(3, where), *parts[1:]], stopping)
         parts = [torch.zeros_like(parts[0]).scatter_(3, where, solution.parts[0]), *solution.parts[1:]]
-        histories.append(solution.objective)
+        histories.append(solution.history)

@@ -1,0 +1,153 @@
+"""The alpha-beta model: one classifier per source, mixed anew for each pattern of modalities."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from brainbraid.models.base import ClassWeight
+from brainbraid.models.blocks import Blocks, Bools, Floats
+from brainbraid.models.folds import Training
+from brainbraid.models.patterns import find_tasks, nearest_task, task_shares
+from brainbraid.models.penalised import Fits, PenalisedClassifier, State, fitted_states
+from brainbraid.models.proximal.batch import Batch, class_logits
+from brainbraid.models.proximal.designs import Parts, Pullback, apply, correlate
+from brainbraid.models.proximal.losses import Logistic
+from brainbraid.models.proximal.penalties import Free, L1Ball
+from brainbraid.models.proximal.solver import Problem, Stopping, critical_strength, follow_bilinear_path
+from brainbraid.models.source_penalties import SOURCE_PENALTIES
+
+
+@dataclass(frozen=True)
+class MixedSources:
+    """Scores of every row under every task, for the parts (beta, intercepts, alpha).
+
+    Intercepts are (sets, settings, outputs, tasks) and alpha is (sets, settings, tasks, sources).
+    """
+
+    features: Sequence[Tensor]  # per source, (sets, rows, features)
+    tasks: Tensor  # (sets, 1, tasks, sources): 1 where the task has the source
+    linear: ClassVar[bool] = False
+
+    def forward(self, parts: Parts) -> tuple[Tensor, Pullback]:
+        beta, intercepts, alpha = parts
+        betas = beta.split([features.shape[2] for features in self.features], 3)
+        each = torch.stack(list(map(apply, betas, self.features)), 3)
+        mixing = (alpha * self.tasks)[:, :, None]
+
+        def pullback(residual: Tensor) -> Parts:
+            residual = residual.unflatten(3, (alpha.shape[2], -1))
+            return (
+                torch.cat(list(map(correlate, (mixing.mT @ residual).unbind(3), self.features)), 3),
+                residual.sum(4),
+                (residual @ each.mT).sum(2) * self.tasks,
+            )
+
+        return (mixing @ each + intercepts[..., None]).flatten(3), pullback
+
+
+class AlphaBeta(PenalisedClassifier):
+    """The alpha-beta model (Ye, "Multi-Source Visual Analytics").
+
+    Source s has one weight vector beta_s. Task t, a pattern of modalities, scores a person as
+    sum_s alpha_ts x_s . beta_s + b_t, and learns from everyone who has its sources. Minimises the mean over
+    tasks of each task's mean log loss, plus lambda times a penalty on beta, with |alpha_t|_1 <= 1.
+
+    Departures: `patterns.find_tasks` and `patterns.nearest_task` place people whose pattern is rare, has
+    one class or is new. From an even alpha, each step moves alpha and beta together instead of solving them
+    in turn; that also never raises the objective, and ends where neither alone can improve.
+
+    Parameters
+    ----------
+    beta_penalty : {"lasso", "group", "max", "sparse-group"}
+        A key of `source_penalties.SOURCE_PENALTIES`.
+
+    Attributes
+    ----------
+    tasks_, alpha_ : arrays of (tasks, modalities)
+        The sources of each task and their weights, modalities in sorted order.
+    coef_ : array of (outputs, features)
+        The betas, side by side.
+    """
+
+    tasks_: Bools
+    alpha_: Floats
+
+    def __init__(
+        self,
+        penalty: float | None = None,
+        *,
+        beta_penalty: str = "lasso",
+        tol: float = 1e-3,
+        max_iter: int = 10_000,
+        class_weight: ClassWeight = None,
+        device: str = "auto",
+        random_state: int | None = 0,
+    ) -> None:
+        super().__init__(
+            penalty,
+            tol=tol,
+            max_iter=max_iter,
+            class_weight=class_weight,
+            device=device,
+            random_state=random_state,
+        )
+        self.beta_penalty = beta_penalty
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        if self.beta_penalty not in SOURCE_PENALTIES:
+            raise ValueError(
+                f"beta_penalty must be one of {list(SOURCE_PENALTIES)}; found {self.beta_penalty!r}."
+            )
+
+    def _path(self, batch: Batch, penalties: Sequence[float], stopping: Stopping) -> Fits:
+        found = [find_tasks(train, overlap=True) for train in batch.trains]
+        tasks = batch.spread([sources for sources, _ in found])[:, None]
+        shares = batch.stack([task_shares(rows) for _, rows in found])
+        n_tasks = shares.shape[1]
+        design = MixedSources([block.contiguous() for block in batch.features.split(batch.widths, 2)], tasks)
+        loss = Logistic(batch.labels[0].repeat(1, 1, 1, n_tasks), shares.flatten(1)[:, None, None])
+        penalty_at = SOURCE_PENALTIES[self.beta_penalty](batch)
+
+        def problem_at(strength: Tensor) -> Problem:
+            return Problem(design, loss, [penalty_at(strength), Free(), L1Ball()])
+
+        def state_of(index: int, beta: Floats, intercepts: Floats, alpha: Floats) -> State:
+            own = found[index][0]
+            return {
+                "tasks_": own,
+                "alpha_": alpha[: len(own), batch.sources[index]],
+                "coef_": beta[:, batch.columns[index]],
+                "intercept_": intercepts.T[: len(own)],
+            }
+
+        intercepts = loss.best_constant(batch.tensor(np.repeat(np.eye(n_tasks), batch.n_rows, axis=0)))
+        beta = intercepts.new_zeros(*intercepts.shape[:3], sum(batch.widths))
+        null = [beta, intercepts, tasks / tasks.sum(3, keepdim=True).clamp_min(1)]
+        strengths = critical_strength(problem_at, null) * batch.per_setting(penalties)
+        for solution in follow_bilinear_path(problem_at, null, strengths, stopping):
+            yield from fitted_states(solution, state_of)
+
+    def _by_source(self, blocks: Blocks) -> Floats:
+        """(rows, sources, outputs): each source's part in each row's score."""
+        each = [block @ beta.T for block, beta in zip(blocks.values, blocks.split(self.coef_), strict=True)]
+        parts: Floats = (
+            np.stack(each, axis=1) * self.alpha_[nearest_task(blocks.present, self.tasks_), :, None]
+        )
+        return parts
+
+    def _logits(self, blocks: Blocks) -> Floats:
+        intercepts = self.intercept_[nearest_task(blocks.present, self.tasks_)]
+        return class_logits(self._by_source(blocks).sum(axis=1) + intercepts)
+
+    def _importances(self, data: Training) -> Floats:
+        alpha = np.abs(self.alpha_[nearest_task(data.blocks.present, self.tasks_)]) * data.blocks.present
+        return super()._importances(data) * np.repeat(alpha.mean(axis=0), data.blocks.widths)
+
+    def _modality_importances(self, data: Training, importances: Floats) -> Floats:
+        norms: Floats = np.sqrt(np.square(self._by_source(data.blocks)).sum(axis=(0, 2)))
+        return norms

@@ -1,0 +1,54 @@
+"""Tasks for the models that treat each pattern of modalities apart, and the rules that drop nobody."""
+
+import numpy as np
+
+from brainbraid.models.blocks import Bools, Floats, Ints
+from brainbraid.models.folds import Training
+
+MAX_TASKS = 16
+MIN_PEOPLE = 10
+MIN_PER_CLASS = 2
+
+
+def find_tasks(data: Training, *, overlap: bool) -> tuple[Bools, Bools]:
+    """Return each task's sources, (tasks, modalities), and the rows that it learns from, (tasks, rows).
+
+    A pattern is a task if it has MIN_PEOPLE people, with MIN_PER_CLASS of each class; with `overlap`,
+    everyone who has its sources counts towards it. Only the MAX_TASKS commonest are kept. Everyone left
+    over joins the nearest task, which takes on any source that no task would otherwise have. If no
+    pattern qualifies, everyone forms one task.
+    """
+    present = data.blocks.present
+    patterns, counts = np.unique(present, axis=0, return_counts=True)
+    sources = []
+    for pattern in patterns[np.argsort(-counts, kind="stable")]:
+        rows = (present >= pattern if overlap else present == pattern).all(axis=1)
+        if len(sources) < MAX_TASKS and _is_enough(data, rows):
+            sources.append(pattern)
+    tasks = np.array(sources or [present.any(axis=0)])
+    members = nearest_task(present, tasks) == np.arange(len(tasks))[:, None]
+    if overlap:
+        members |= (present >= tasks[:, None]).all(axis=2)
+    return tasks | (members @ present & ~tasks.any(axis=0)), members
+
+
+def nearest_task(present: Bools, tasks: Bools) -> Ints:
+    """For each row, the task that ignores the fewest of its sources, and then needs the fewest others.
+
+    Sources that the task has and the row lacks stand at their training mean. Ties go to the commoner task.
+    """
+    ignored = (present[:, None] & ~tasks).sum(axis=2)
+    needed = (~present[:, None] & tasks).sum(axis=2)
+    nearest: Ints = np.argmin(ignored * (tasks.shape[1] + 1) + needed, axis=1)
+    return nearest
+
+
+def task_shares(members: Bools) -> Floats:
+    """(tasks, rows) weights that give the mean over tasks of each task's mean loss."""
+    shares: Floats = members / members.sum(axis=1, keepdims=True) / len(members)
+    return shares
+
+
+def _is_enough(data: Training, rows: Bools) -> bool:
+    people = [len(np.unique(data.groups[rows & (data.y == code)])) for code in np.unique(data.y)]
+    return sum(people) >= MIN_PEOPLE and min(people) >= MIN_PER_CLASS
