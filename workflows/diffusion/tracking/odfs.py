@@ -1,0 +1,130 @@
+"""Fibre orientation distributions by constrained spherical deconvolution (Tournier 2007)."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from dipy.data import small_sphere
+from dipy.reconst.shm import sph_harm_ind_list
+
+from brainbraid.workflows.diffusion.tracking.compiled import by_blocks, kernel
+from brainbraid.workflows.diffusion.tracking.shells import Shell, harmonics
+from brainbraid.workflows.diffusion.tracking.tensors import Tensors
+from brainbraid.workflows.images import Array
+
+_TAU = 0.1
+"""An amplitude under this share of the mean is penalised."""
+_ROUNDS = 50
+
+
+def estimate_response(shell: Shell, tensors: Tensors, order: int) -> Array:
+    """The attenuation by one fibre along z, as the zonal harmonics of degrees 0, 2, ... ``order``.
+
+    It is fitted to the voxels from the 95th to the 99.5th percentile of FA, each turned to its principal
+    direction. The very highest FA, and any FA in a dark voxel, is more often noise than fibre.
+    """
+    bright = np.flatnonzero(shell.reference >= 0.4 * np.median(shell.reference))
+    ranked = bright[np.argsort(tensors.fa[bright], kind="stable")]
+    single = ranked[int(0.95 * len(ranked)) : math.ceil(0.995 * len(ranked))]
+    cosines = np.einsum("vi,ni->vn", tensors.principal[single], shell.gradients.bvecs).ravel()
+    degrees = np.arange(0, order + 1, 2)
+    legendre = np.polynomial.legendre.legvander(cosines, order)[:, degrees]
+    zonal = legendre * np.sqrt((2 * degrees + 1) / (4 * np.pi))
+    moments = np.einsum("mi,m->i", zonal, shell.attenuation[single].ravel())
+    return np.asarray(np.linalg.lstsq(np.einsum("mi,mj->ij", zonal, zonal), moments)[0])
+
+
+class Deconvolution:
+    """dipy's ``ConstrainedSphericalDeconvModel`` with its default penalty, solved a block at a time.
+
+    The fit minimises ``|X f - s|^2 + |B f|^2``, where the rows of B are the directions in which the
+    ODF f is too low, and repeats until these settle. dipy loops over voxels in Python. Here one matrix
+    product gives all the normal equations, and a Cholesky solver runs across voxels.
+    """
+
+    def __init__(self, directions: Array, response: Array) -> None:
+        self.order = 2 * (len(response) - 1)
+        degrees = sph_harm_ind_list(self.order)[1]
+        gains = response[degrees // 2] * np.sqrt(4 * np.pi / (2 * degrees + 1))
+        self.forward = (harmonics(self.order, directions) * gains).astype(np.float32)
+        """(volumes, coefficients): from an ODF to its attenuation."""
+        weight = len(degrees) * gains[0] / math.sqrt(362 * len(small_sphere.vertices))
+        self._probe = (weight * harmonics(self.order, small_sphere.vertices)).astype(np.float32)
+        rows, columns = np.tril_indices(len(degrees))
+        normal = self.forward.T.astype(float) @ self.forward + 1e-5 * np.eye(len(degrees))
+        self._normal = normal[rows, columns, None].astype(np.float32)
+        self._penalties = np.ascontiguousarray((self._probe[:, rows] * self._probe[:, columns]).T)
+        self._smooth = np.linalg.solve(normal, self.forward.T)[:15].astype(np.float32)
+        axes = harmonics(self.order, small_sphere.vertices).astype(np.float32)
+        self.fibre_height = float(np.einsum("vc,vc->", self.fit(axes @ self.forward.T), axes)) / len(axes)
+        """How high the fitted ODF of one whole fibre rises."""
+
+    def fit(self, attenuation: Array) -> Array:
+        """The (voxels, coefficients) ODFs of (voxels, volumes). One whole fibre integrates to 1."""
+        block_size = 1024 if self.order <= 6 else 256
+        return by_blocks(lambda block: self._fit(attenuation[block].T).T, len(attenuation), block_size)
+
+    def _fit(self, signal: Array) -> Array:
+        moments = self.forward.T @ signal
+        smooth = self._smooth @ signal
+        threshold = _TAU * self._probe[0, 0] * smooth[0]
+        low = self._probe[:, :15] @ smooth < threshold
+        odfs = np.empty_like(moments)
+        unsettled = np.arange(signal.shape[1])
+        for _ in range(_ROUNDS):
+            normal = self._penalties @ low.astype(np.float32)
+            normal += self._normal
+            solution = moments.take(unsettled, axis=1)
+            _solve(normal, solution)
+            odfs[:, unsettled] = solution
+            now = self._probe @ solution < threshold[unsettled]
+            changed = (now != low).any(axis=0)
+            unsettled, low = unsettled[changed], now.compress(changed, axis=1)
+            if not len(unsettled):
+                break
+        return odfs
+
+
+@dataclass(frozen=True, eq=False)
+class Odfs:
+    """The fibre ODFs of a scan."""
+
+    model: Deconvolution
+    coefficients: Array
+    """(voxels, coefficients) of :func:`~.shells.harmonics`."""
+
+
+@kernel
+def _solve(matrices: Array, vectors: Array) -> None:
+    """Solve positive definite systems in place; the last axis runs over the systems.
+
+    ``matrices`` holds lower triangles, row by row. It gets the Cholesky factors, with reciprocals on
+    the diagonal.
+    """
+    size, systems = vectors.shape
+    for i in range(size):
+        row = i * (i + 1) // 2
+        for j in range(i + 1):
+            other = j * (j + 1) // 2
+            entry, pivot = matrices[row + j], matrices[other + j]
+            for k in range(j):
+                a, b = matrices[row + k], matrices[other + k]
+                for system in range(systems):
+                    entry[system] -= a[system] * b[system]
+            if j < i:
+                for system in range(systems):
+                    entry[system] *= pivot[system]
+                    vectors[i, system] -= entry[system] * vectors[j, system]
+            else:
+                for system in range(systems):
+                    entry[system] = np.float32(1) / np.sqrt(max(entry[system], np.float32(1e-6)))
+                    vectors[i, system] *= entry[system]
+    for i in range(size - 1, -1, -1):
+        row = i * (i + 1) // 2
+        known, pivot = vectors[i], matrices[row + i]
+        for system in range(systems):
+            known[system] *= pivot[system]
+        for j in range(i):
+            unknown, entry = vectors[j], matrices[row + j]
+            for system in range(systems):
+                unknown[system] -= entry[system] * known[system]

@@ -1,0 +1,135 @@
+"""The diffusion tensor: its fit, and its value between voxels."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from dipy.reconst import dti
+
+from brainbraid.workflows.diffusion.gradients import Gradients
+from brainbraid.workflows.diffusion.tracking.compiled import by_blocks, inline
+from brainbraid.workflows.diffusion.tracking.field import (
+    NOWHERE,
+    Field,
+    Matrix,
+    Vector,
+    applied,
+    dot,
+    neighbour,
+    on_grid,
+    row_at,
+    unit,
+    vector_in,
+)
+from brainbraid.workflows.diffusion.tracking.shells import dipy_table, tensor_volumes
+from brainbraid.workflows.images import Array
+
+# 2 cos(2/3 arccos s) on [0, 1], to 1e-5: the largest root of a scaled characteristic cubic.
+_ROOT = tuple(
+    np.polynomial.Chebyshev.interpolate(lambda s: 2 * np.cos(2 / 3 * np.arccos(s)), 5, domain=[0, 1])
+    .convert(kind=np.polynomial.Polynomial)
+    .coef
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Tensors:
+    """One tensor per voxel, along the world's axes."""
+
+    components: Array
+    """(voxels, 6) in mm2/s, in dipy's order: xx, xy, yy, xz, yz, zz."""
+    principal: Array
+    """(voxels, 3) unit eigenvectors of the largest eigenvalue."""
+    fa: Array
+    md: Array
+
+
+def fit_tensors(signal: Array, gradients: Gradients) -> Tensors:
+    """Fit (voxels, volumes) of signal by weighted least squares on its logarithm.
+
+    This is dipy's ``WLS`` estimator on the shells that suit a tensor. dipy takes a pseudo-inverse per
+    voxel; here one matrix product gives the normal equations of a whole block.
+    """
+    volumes = tensor_volumes(gradients)
+    design = dti.design_matrix(dipy_table(gradients[volumes]))
+    scale = np.abs(design).max(axis=0)
+    design /= scale
+    smoother = design @ np.linalg.pinv(design)
+    products = np.einsum("ni,nj->nij", design, design).reshape(len(design), -1)
+
+    def fit(block: slice) -> Array:
+        values = signal[block][:, volumes].astype(float)
+        brightest = np.maximum(values.max(axis=1, keepdims=True), 1e-30)
+        logs = np.log(np.maximum(values / brightest, 1e-3))
+        weights = np.exp(2 * logs @ smoother)
+        normal = (weights @ products).reshape(-1, 7, 7)
+        solution = np.linalg.solve(normal, ((weights * logs) @ design)[..., None])[..., 0] / scale
+        spectrum, axes = dti.decompose_tensor(
+            dti.from_lower_triangular(solution[:, :6]), min_diffusivity=1e-9
+        )
+        axes, spectrum = axes.reshape(-1, 3, 3), spectrum.reshape(-1, 3)
+        tensors = (axes * spectrum[:, None]) @ axes.transpose(0, 2, 1)
+        # An eigenvector's sign is arbitrary; rounding must not decide which way a streamline sets out.
+        principal = axes[..., 0] * np.where(axes[..., 0] @ [0.48, 0.6, 0.64] < 0, -1, 1)[:, None]
+        measures = dti.fractional_anisotropy(spectrum), dti.mean_diffusivity(spectrum)
+        return np.column_stack([dti.lower_triangular(tensors), principal, *measures]).astype(np.float32)
+
+    table = by_blocks(fit, len(signal), 4096)
+    return Tensors(table[:, :6].copy(), table[:, 6:9].copy(), table[:, 9].copy(), table[:, 10].copy())
+
+
+TensorModel = tuple[Array, Array]
+"""What the interpolating trackers read: the components and the principal directions."""
+
+
+@inline
+def tensor_at(model: TensorModel, field: Field, position: Vector) -> Matrix:
+    """The trilinear interpolation of the tensors; voxels outside the mask count as zero."""
+    xx = xy = yy = xz = yz = zz = 0.0
+    if on_grid(field, position):
+        for corner in range(8):
+            row, weight = neighbour(field, position, corner)
+            if row >= 0:
+                values = model[0][row]
+                xx, xy, yy = xx + weight * values[0], xy + weight * values[1], yy + weight * values[2]
+                xz, yz, zz = xz + weight * values[3], yz + weight * values[4], zz + weight * values[5]
+    return (xx, xy, xz), (xy, yy, yz), (xz, yz, zz)
+
+
+@inline
+def principal_axis(tensor: Matrix, heading: Vector, min_fa: float) -> tuple[Vector, float]:
+    """The principal eigenvector on the side of a heading, and Westin's linearity (l1 - l2) / trace.
+
+    The direction is ``NOWHERE`` if FA is under ``min_fa``. The eigenvalue is a root of the characteristic
+    cubic, and the adjugate of the tensor less that eigenvalue projects the heading on the eigenvector.
+    """
+    (xx, xy, xz), (_, yy, yz), (_, _, zz) = tensor
+    mean = (xx + yy + zz) / 3
+    xx, yy, zz = xx - mean, yy - mean, zz - mean
+    spread = xx * xx + yy * yy + zz * zz + 2 * (xy * xy + xz * xz + yz * yz)
+    if not 1.5 * spread > min_fa * min_fa * (spread + 3 * mean * mean):
+        return NOWHERE, 0.0
+    size = math.sqrt(spread / 6)
+    determinant = xx * (yy * zz - yz * yz) - xy * (xy * zz - yz * xz) + xz * (xy * yz - yy * xz)
+    s = math.sqrt(max(0.5 + 1.5 * determinant / (spread * size), 0.0))
+    root = _ROOT[0] + s * (_ROOT[1] + s * (_ROOT[2] + s * (_ROOT[3] + s * (_ROOT[4] + s * _ROOT[5]))))
+    largest = size * root
+    second = 0.5 * (math.sqrt(max(2 * spread - 3 * largest * largest, 0.0)) - largest)
+    xx, yy, zz = xx - largest, yy - largest, zz - largest
+    a, b, c = xz * yz - xy * zz, xy * yz - xz * yy, xy * xz - xx * yz
+    adjugate = (yy * zz - yz * yz, a, b), (a, xx * zz - xz * xz, c), (b, c, xx * yy - xy * xy)
+    return unit(applied(adjugate, heading)), (largest - second) / (3 * mean)
+
+
+@inline
+def steer_by_tensor(model: TensorModel, field: Field, position: Vector, heading: Vector) -> Vector:
+    """The interpolated tensor's principal direction, unless FA is too low or the turn too sharp."""
+    direction, _ = principal_axis(tensor_at(model, field, position), heading, field.min_fa)
+    return direction if dot(direction, heading) >= field.min_cosine else NOWHERE
+
+
+@inline
+def start_on_tensor(model: TensorModel, field: Field, seed: Vector, chance: int) -> Vector:
+    """The interpolated tensor's principal direction at a seed."""
+    side = vector_in(model[1][row_at(field, seed)])
+    return principal_axis(tensor_at(model, field, seed), side, field.min_fa)[0]

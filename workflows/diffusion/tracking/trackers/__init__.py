@@ -1,0 +1,1 @@
+"""One module per tracker, named as in ``settings.TRACKERS``, with ``prepare(models) -> Tracker``."""

@@ -1,0 +1,78 @@
+"""Probabilistic tracking on the ball-and-sticks posterior, as Probtrackx does it."""
+
+import math
+
+import numpy as np
+
+from brainbraid.workflows.diffusion.tracking.compiled import inline
+from brainbraid.workflows.diffusion.tracking.field import (
+    NOWHERE,
+    Field,
+    Vector,
+    dot,
+    drawn_row,
+    moved,
+    row_at,
+    unit,
+)
+from brainbraid.workflows.diffusion.tracking.local import LocalModels
+from brainbraid.workflows.diffusion.tracking.loop import Tracker, tracking_loop
+from brainbraid.workflows.diffusion.tracking.peaks import drawn_fibre, nearest_fibre
+from brainbraid.workflows.diffusion.tracking.shells import determines
+from brainbraid.workflows.diffusion.tracking.sticks import SAMPLES, sample_sticks
+from brainbraid.workflows.images import Array
+
+MAX_ANGLE = 80.0
+"""Behrens's limit, which is there only to keep a line from turning back."""
+SUPPORTED = 0.05
+"""The least volume fraction of a stick that is followed."""
+
+_MIN_COSINE = math.cos(math.radians(MAX_ANGLE))
+
+
+def prepare(models: LocalModels) -> Tracker:
+    """At each step draw a voxel, then one of its posterior samples, and follow that sample's supported
+    stick nearest to the heading (Behrens 2007).
+
+    :mod:`~..sticks` has the model. A line ends at a sample with no supported stick.
+    """
+    start = _first_sticks(models)
+    hidden_noise = math.sqrt(models.noise**2 - models.residual_noise**2)
+    references = int(models.gradients.reference.sum())
+    samples = sample_sticks(models.shell, references, start, hidden_noise, models.settings.random_seed)
+    samples.view(np.int32)[samples[..., 3:] < 127 * SUPPORTED] = 0
+    return Tracker(_TRACE, samples, {"MaximumAngle": MAX_ANGLE, "Sticks": start.shape[1], "Samples": SAMPLES})
+
+
+def _first_sticks(models: LocalModels) -> Array:
+    """Where the chains start: at the ODF's peaks, with as many sticks as the directions can carry."""
+    gradients = models.shell.gradients
+    if not determines(gradients, 4):
+        return np.column_stack([models.tensors.principal, np.ones(len(models.voxels))])[:, None]
+    sticks = 3 if gradients.count_directions() >= 50 else 2
+    start = models.peaks(models.finest_order).fibres[:, :sticks].copy()
+    for stick in range(sticks):
+        absent = start[:, stick, 3] == 0
+        start[absent, stick, :3] = np.roll(models.tensors.principal[absent], stick, axis=1)
+    start[start[:, 0, 3] == 0, 0, 3] = 1
+    start[..., 3] /= start[..., 3].sum(axis=1, keepdims=True)
+    return start
+
+
+@inline
+def _start(samples: Array, field: Field, seed: Vector, chance: int) -> Vector:
+    return drawn_fibre(samples[row_at(field, seed), (chance >> 30) % SAMPLES], chance)
+
+
+@inline
+def _advance(
+    samples: Array, field: Field, position: Vector, heading: Vector, chance: int
+) -> tuple[Vector, Vector]:
+    sticks = samples[drawn_row(field, position, chance), (chance >> 30) % SAMPLES]
+    direction = unit(nearest_fibre(sticks, heading)[1])
+    if dot(direction, heading) < _MIN_COSINE:
+        return position, NOWHERE
+    return moved(field, position, field.step, direction), direction
+
+
+_TRACE = tracking_loop(_start, _advance)
