@@ -1,14 +1,13 @@
 """The alpha-beta model: one classifier per source, mixed anew for each pattern of modalities."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from brainbraid.models.base import ClassWeight
 from brainbraid.models.blocks import Blocks, Bools, Floats
 from brainbraid.models.folds import Training
 from brainbraid.models.patterns import find_tasks, nearest_task, task_shares
@@ -49,6 +48,7 @@ class MixedSources:
         return (mixing @ each + intercepts[..., None]).flatten(3), pullback
 
 
+@dataclass(eq=False, repr=False)
 class AlphaBeta(PenalisedClassifier):
     """The alpha-beta model (Ye, "Multi-Source Visual Analytics").
 
@@ -73,29 +73,11 @@ class AlphaBeta(PenalisedClassifier):
         The betas, side by side.
     """
 
-    tasks_: Bools
-    alpha_: Floats
+    _: KW_ONLY
+    beta_penalty: str = "lasso"
 
-    def __init__(
-        self,
-        penalty: float | None = None,
-        *,
-        beta_penalty: str = "lasso",
-        tol: float = 1e-3,
-        max_iter: int = 10_000,
-        class_weight: ClassWeight = None,
-        device: str = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        super().__init__(
-            penalty,
-            tol=tol,
-            max_iter=max_iter,
-            class_weight=class_weight,
-            device=device,
-            random_state=random_state,
-        )
-        self.beta_penalty = beta_penalty
+    tasks_: Bools = field(init=False)
+    alpha_: Floats = field(init=False)
 
     def _check_settings(self) -> None:
         super()._check_settings()

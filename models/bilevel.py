@@ -1,12 +1,12 @@
 """Selection of whole sources and of features within them."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from math import inf
 
 import torch
 from torch import Tensor
 
-from brainbraid.models.base import ClassWeight
 from brainbraid.models.penalised import Fits, PenalisedClassifier, linear_states, sparse_path
 from brainbraid.models.proximal.batch import Batch
 from brainbraid.models.proximal.designs import Affine
@@ -19,6 +19,7 @@ CASES = {(1, inf): "lasso", (2, 2): "group", (inf, 1): "max", (1, 2): "sparse-gr
 MAX_REWEIGHTINGS = 200
 
 
+@dataclass(eq=False, repr=False)
 class BiLevelSelection(PenalisedClassifier):
     """Bi-level multi-source learning (Ye, "Multi-Source Visual Analytics").
 
@@ -40,30 +41,10 @@ class BiLevelSelection(PenalisedClassifier):
     sources of any width on a par; and a missing source stands at its training mean.
     """
 
-    def __init__(
-        self,
-        penalty: float | None = None,
-        *,
-        p: float = 1,
-        q: float = 2,
-        convex: bool = False,
-        tol: float = 1e-3,
-        max_iter: int = 10_000,
-        class_weight: ClassWeight = None,
-        device: str = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        super().__init__(
-            penalty,
-            tol=tol,
-            max_iter=max_iter,
-            class_weight=class_weight,
-            device=device,
-            random_state=random_state,
-        )
-        self.p = p
-        self.q = q
-        self.convex = convex
+    _: KW_ONLY
+    p: float = 1
+    q: float = 2
+    convex: bool = False
 
     def _check_settings(self) -> None:
         super()._check_settings()

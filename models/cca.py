@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ MAX_AXES = 128
 FOURIER_FEATURES = 512
 
 
+@dataclass(eq=False, repr=False)
 class CanonicalCorrelation(FusionClassifier):
     """Ridge logistic regression on the leading canonical variates (Wang 2020, section 2.2.1).
 
@@ -40,24 +41,15 @@ class CanonicalCorrelation(FusionClassifier):
     projection_ : array of (features, components)
     """
 
-    projection_: Floats
+    n_components: int | None = None
+    penalty: float | None = None
+    _: KW_ONLY
+    shrinkage: float = 0.5
+    class_weight: ClassWeight = None
+    device: str = "auto"
+    random_state: int | None = 0
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        penalty: float | None = None,
-        *,
-        shrinkage: float = 0.5,
-        class_weight: ClassWeight = None,
-        device: str = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.penalty = penalty
-        self.shrinkage = shrinkage
-        self.class_weight = class_weight
-        self.device = device
-        self.random_state = random_state
+    projection_: Floats = field(init=False)
 
     def default_grid(self) -> Grid:
         return {"n_components": [4, 16, 64], "penalty": geometric(100, 0.001, 11)}

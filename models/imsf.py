@@ -1,14 +1,13 @@
 """Incomplete multi-source feature learning: one linear model per pattern of modalities."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from brainbraid.models.base import ClassWeight
 from brainbraid.models.blocks import Blocks, Bools, Floats
 from brainbraid.models.folds import Training
 from brainbraid.models.patterns import find_tasks, nearest_task, task_shares
@@ -43,6 +42,7 @@ class PerTask:
         )
 
 
+@dataclass(eq=False, repr=False)
 class IncompleteMultiSource(PenalisedClassifier):
     """iMSF (Yuan et al. 2012, as given in Ye, "Multi-Source Visual Analytics").
 
@@ -62,28 +62,10 @@ class IncompleteMultiSource(PenalisedClassifier):
     coef_, intercept_ : arrays of (tasks, outputs, features) and (tasks, outputs)
     """
 
-    tasks_: Bools
+    _: KW_ONLY
+    overlap: bool = True
 
-    def __init__(
-        self,
-        penalty: float | None = None,
-        *,
-        overlap: bool = True,
-        tol: float = 1e-3,
-        max_iter: int = 10_000,
-        class_weight: ClassWeight = None,
-        device: str = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        super().__init__(
-            penalty,
-            tol=tol,
-            max_iter=max_iter,
-            class_weight=class_weight,
-            device=device,
-            random_state=random_state,
-        )
-        self.overlap = overlap
+    tasks_: Bools = field(init=False)
 
     def _path(self, batch: Batch, penalties: Sequence[float], stopping: Stopping) -> Fits:
         found = [find_tasks(train, overlap=self.overlap) for train in batch.trains]

@@ -1,7 +1,7 @@
 """Late fusion: one model per modality, and the mean of their answers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from brainbraid.models.linear import Ridge
 from brainbraid.models.penalised import contributions
 
 
+@dataclass(eq=False, repr=False)
 class LateFusion(CalibratedClassifier):
     """The mean logit, over the modalities that a person has, of one ridge model per modality.
 
@@ -26,20 +27,12 @@ class LateFusion(CalibratedClassifier):
         That of `Ridge`: one for all, or one per modality. By default each is chosen by cross-validation.
     """
 
-    def __init__(
-        self,
-        penalty: float | Mapping[str, float] | None = None,
-        *,
-        calibration: Sequence[float] | None = None,
-        class_weight: ClassWeight = None,
-        device: str = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        self.penalty = penalty
-        self.calibration = calibration
-        self.class_weight = class_weight
-        self.device = device
-        self.random_state = random_state
+    penalty: float | Mapping[str, float] | None = None
+    _: KW_ONLY
+    calibration: Sequence[float] | None = None
+    class_weight: ClassWeight = None
+    device: str = "auto"
+    random_state: int | None = 0
 
     def default_grid(self) -> Grid:
         return Ridge().default_grid()

@@ -1,13 +1,14 @@
 """A latent space shared by the modalities, learned together with an ensemble of classifiers."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from brainbraid.models.base import ClassWeight, Grid, check_positive
+from brainbraid.models.base import Grid, check_positive
 from brainbraid.models.blocks import Blocks, Floats, same_featured, split_column
 from brainbraid.models.calibration import CalibratedClassifier
 from brainbraid.models.folds import Training
@@ -25,6 +26,7 @@ FIRST_MU, MU_GROWTH, LAST_MU = 0.5, 1.03, 1e8
 COPY_WEIGHT = 0.3  # of the constraint V = Z, against that of a standardised feature's data
 
 
+@dataclass(eq=False, repr=False)
 class LatentSpaceEnsemble(CalibratedClassifier, PenalisedClassifier):
     """Latent space learning with diversified classifiers (Zhou et al. 2018, equation 8).
 
@@ -61,35 +63,15 @@ class LatentSpaceEnsemble(CalibratedClassifier, PenalisedClassifier):
         The largest violation of a constraint after each round.
     """
 
-    projection_: Floats
-    classifiers_: Floats
+    _: KW_ONLY
+    agreement: float = 0.5
+    n_components: int = 4
+    n_classifiers: int = 5
+    calibration: Sequence[float] | None = None
+    tol: float = 1e-4
 
-    def __init__(
-        self,
-        penalty: float | None = None,
-        *,
-        agreement: float = 0.5,
-        n_components: int = 4,
-        n_classifiers: int = 5,
-        calibration: Sequence[float] | None = None,
-        tol: float = 1e-4,
-        max_iter: int = 2000,
-        class_weight: ClassWeight = None,
-        device: str = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        super().__init__(
-            penalty,
-            tol=tol,
-            max_iter=max_iter,
-            class_weight=class_weight,
-            device=device,
-            random_state=random_state,
-        )
-        self.agreement = agreement
-        self.n_components = n_components
-        self.n_classifiers = n_classifiers
-        self.calibration = calibration
+    projection_: Floats = field(init=False)
+    classifiers_: Floats = field(init=False)
 
     def default_grid(self) -> Grid:
         return {"penalty": geometric(0.6, 0.006, 7)}

@@ -1,12 +1,13 @@
 """The large-margin baselines of Zhou et al. (2018): a support vector machine and multiple kernel learning."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 import pandas as pd
 from sklearn.svm import SVC
 
-from brainbraid.models.base import ClassWeight, Grid
+from brainbraid.models.base import Grid
 from brainbraid.models.blocks import Blocks, Floats
 from brainbraid.models.calibration import CalibratedClassifier
 from brainbraid.models.folds import Training
@@ -24,29 +25,12 @@ from brainbraid.models.proximal.solver import Stopping
 from brainbraid.models.source_penalties import group
 
 
+@dataclass(eq=False, repr=False)
 class MarginClassifier(CalibratedClassifier, PenalisedClassifier):
     """A linear model of each class against the rest, whose margins are calibrated on held-out people."""
 
-    def __init__(
-        self,
-        penalty: float | None = None,
-        *,
-        calibration: Sequence[float] | None = None,
-        tol: float = 1e-3,
-        max_iter: int = 10_000,
-        class_weight: ClassWeight = None,
-        device: str = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        super().__init__(
-            penalty,
-            tol=tol,
-            max_iter=max_iter,
-            class_weight=class_weight,
-            device=device,
-            random_state=random_state,
-        )
-        self.calibration = calibration
+    _: KW_ONLY
+    calibration: Sequence[float] | None = None
 
 
 class SupportVectorMachine(MarginClassifier):

@@ -1,13 +1,12 @@
 """Modalities that have the same features, such as the connectomes of several trackers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from brainbraid.models.base import ClassWeight
 from brainbraid.models.blocks import Blocks, Bools, Floats, same_featured, split_column
 from brainbraid.models.folds import Training
 from brainbraid.models.penalised import (
@@ -51,6 +50,7 @@ class Networks:
         return shares
 
 
+@dataclass(eq=False, repr=False)
 class NetworkClassifier(PenalisedClassifier):
     """A sparse logistic model on a convex mix of standardised networks, and on other modalities beside it.
 
@@ -67,30 +67,12 @@ class NetworkClassifier(PenalisedClassifier):
         Weights on the mixed network's edges and on the other features, each in sorted order of name.
     """
 
-    networks_: list[str]
-    mix_: Floats
-    beside_coef_: Floats
+    _: KW_ONLY
+    networks: Sequence[str] | None = None
 
-    def __init__(
-        self,
-        penalty: float | None = None,
-        *,
-        networks: Sequence[str] | None = None,
-        tol: float = 1e-3,
-        max_iter: int = 10_000,
-        class_weight: ClassWeight = None,
-        device: str = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        super().__init__(
-            penalty,
-            tol=tol,
-            max_iter=max_iter,
-            class_weight=class_weight,
-            device=device,
-            random_state=random_state,
-        )
-        self.networks = networks
+    networks_: list[str] = field(init=False)
+    mix_: Floats = field(init=False)
+    beside_coef_: Floats = field(init=False)
 
     @property
     def tau_(self) -> pd.Series:

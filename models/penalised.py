@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ Fits = Iterator[list[State]]  # for one setting after another, the state fitted 
 SEARCH_SLACK = 10
 
 
+@dataclass(eq=False, repr=False)
 class PenalisedClassifier(FusionClassifier):
     """A model that is fitted to several training sets and a falling run of penalties at once.
 
@@ -36,25 +38,16 @@ class PenalisedClassifier(FusionClassifier):
         See `proximal.solver.Stopping`.
     """
 
-    coef_: Floats
-    intercept_: Floats
+    penalty: float | None = None
+    _: KW_ONLY
+    tol: float = 1e-3
+    max_iter: int = 10_000
+    class_weight: ClassWeight = None
+    device: str = "auto"
+    random_state: int | None = 0
 
-    def __init__(
-        self,
-        penalty: float | None = None,
-        *,
-        tol: float = 1e-3,
-        max_iter: int = 10_000,
-        class_weight: ClassWeight = None,
-        device: str = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        self.penalty = penalty
-        self.tol = tol
-        self.max_iter = max_iter
-        self.class_weight = class_weight
-        self.device = device
-        self.random_state = random_state
+    coef_: Floats = field(init=False)
+    intercept_: Floats = field(init=False)
 
     @abstractmethod
     def _path(self, batch: Batch, penalties: Sequence[float], stopping: Stopping) -> Fits:

@@ -16,7 +16,6 @@ from brainbraid.models.proximal.penalties import L1, TINY, Free, Held, Penalty
 WIDE = 400
 # Settings x outputs that share one matrix product. More leaves less to gain from warm starts.
 STAGE = 4
-BAL, LOW = 1, 1
 # A step size grows by at most this factor each iteration.
 GROWTH = 1.1
 
@@ -94,7 +93,7 @@ def follow_bilinear_path(
     for strength, held in follow_path(held_at, start, strengths, stopping):
         # In a product, each factor's curvature grows with the size of the other.
         first, last = (held.parts[index].square().sum((2, 3), keepdim=True) for index in (0, -1))
-        curvature = [torch.ones_like(first)] * (len(start) - 1) + [(BAL * first / last).clamp_min(LOW)]
+        curvature = [torch.ones_like(first)] * (len(start) - 1) + [(0.3 * first / last).clamp_min(0.1)]
         free = solve(replace(problem_at(strength), curvature=curvature), held.parts, stopping)
         yield Solution(free.parts, torch.cat([held.history, free.history[..., 1:]], 2))
 
