@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 # Class name -> its module in brainbraid.models. These are exported, and only these are saved and loaded.
 ESTIMATORS = {
+    "AutoFusion": "auto",
+    "DualRidge": "dual_ridge",
     "BlockEncoder": "blocks",
     "ConfoundRegression": "confounds",
     "StabilitySelection": "stability",
@@ -47,6 +49,7 @@ class Model:
 
 
 MODELS: dict[str, Model] = {
+    "auto": Model("AutoFusion", "an ensemble of per-modality and fusion models, weighed on inner folds"),
     "ridge": Model("Ridge", "ridge logistic regression on all features"),
     "lasso": Model("Lasso", "sparse logistic regression on all features"),
     "late": Model("LateFusion", "the mean logit of one ridge model per modality"),

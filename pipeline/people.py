@@ -42,7 +42,7 @@ def read_keys(table: Table, participant: str | None = None) -> tuple[pd.MultiInd
             raise DataError(f"{table.path}, column {who!r}, row {line}: the participant is missing.")
         label, _, session = label.partition("_ses-")
         session = row.get(when) or session
-        key = (_prefixed("sub-", label), session and _prefixed("ses-", session))
+        key = (prefixed("sub-", label), session and prefixed("ses-", session))
         if key in keys:
             raise DataError(
                 f"{table.path}, column {who or when!r}, rows {keys[key]} and {line}: {' '.join(key).strip()} "
@@ -164,5 +164,5 @@ def _named(table: Table, pattern: re.Pattern[str]) -> str | None:
     return max(matches, key=len, default=None)
 
 
-def _prefixed(prefix: str, label: str) -> str:
+def prefixed(prefix: str, label: str) -> str:
     return prefix + (label[len(prefix) :] if label.lower().startswith(prefix) else label)

@@ -79,22 +79,25 @@ def not_a_number(path: object, column: str, row: object, found: object) -> DataE
     )
 
 
-def read_table(path: Path) -> pd.DataFrame:
+def read_table(path: Path, *, may_be_empty: bool = False) -> pd.DataFrame:
     """Read a TSV, CSV, gzipped or xlsx table as text, with None where a cell is missing."""
-    table = open_table(path)
+    table = open_table(path, may_be_empty=may_be_empty)
     return table.text(table.names).reset_index(drop=True)
 
 
-def open_table(path: Path) -> Table:
+def open_table(path: Path, *, may_be_empty: bool = False) -> Table:
     """Find the header of a table and read the cells under it, less empty rows and unnamed columns."""
     try:
-        return _parse(path, _content(path))
+        table = _parse(path, _content(path))
     except FileNotFoundError:
         raise NoInputError(f"{path} does not exist.") from None
     except UnicodeDecodeError:
         raise DataError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as xlsx.") from None
     except (EOFError, gzip.BadGzipFile, zlib.error, zipfile.BadZipFile, csv.Error) as error:
         raise DataError(f"{path} is damaged: {error}.") from None
+    if not len(table.lines) and not may_be_empty:
+        raise DataError(f"{path} has a header but no rows.")
+    return table
 
 
 def write_table(path: Path, frame: pd.DataFrame) -> None:
@@ -168,8 +171,6 @@ def _parse(path: Path, content: str) -> Table:
     cells = pc.utf8_trim_whitespace(cells)
     cells = pc.if_else(pc.is_in(cells, pa.array(MISSING, cells.type)), None, cells)
     filled = cells.is_valid().to_numpy(zero_copy_only=False).reshape(len(names), -1)
-    if not filled.any():
-        raise DataError(f"{path} has a header but no rows.")
     if not names[0] and filled[0].any() and "participant_id" not in names:
         names[0] = "participant_id"  # row names, as R and pandas write them
     keep = np.outer(np.array(names) != "", filled.any(axis=0))

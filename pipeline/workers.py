@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from importlib import import_module
 from queue import LifoQueue
 from typing import Any, Self, TypeVar
 
@@ -27,24 +28,37 @@ def show_progress(level: int) -> None:
     logger.propagate = False
 
 
-class Workers:
-    """A fixed number of processes, each with a fixed number of threads, kept from job to job."""
+def _import(module: str) -> None:
+    import_module(module)
 
-    def __init__(self, processes: int, threads: int) -> None:
+
+class Workers:
+    """A fixed number of processes, each with a fixed number of threads, kept from job to job.
+
+    ``warm`` names a module that they import at once, while the caller is still preparing their jobs.
+    """
+
+    def __init__(self, processes: int, threads: int, warm: str | None = None) -> None:
         self._threads = threads
         self._dispatch = ThreadPoolExecutor(processes)
         self._all: list[ProcessPoolExecutor] = []
         self._idle: LifoQueue[ProcessPoolExecutor] = LifoQueue()
         for _ in range(processes):
             self._idle.put(self._start())
+            if warm:
+                self._all[-1].submit(_import, warm)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End the processes, and any job that is still running."""
         self._dispatch.shutdown(wait=False, cancel_futures=True)
-        for process in self._all:
-            process.shutdown(kill_workers=kind is not None)
+        while self._all:
+            self._all.pop().shutdown(kill_workers=True)
 
     def map(self, function: Callable[[Job], Any], jobs: Iterable[Job]) -> Iterator[tuple[Job, Any]]:
         """Yield each job as it ends, with its result or with the exception that ended it."""

@@ -1,1 +1,1 @@
-"""The cohort workflow."""
+"""From a training set to feature matrices: confound regression, then stability selection."""

@@ -1,0 +1,107 @@
+"""Scores of held-out probabilities, with intervals that resample people rather than rows."""
+
+import numpy as np
+from scipy.stats import rankdata
+
+from brainbraid.models.blocks import Floats, Ints
+
+RESAMPLES = 2000
+_RESAMPLES_AT_ONCE = 200
+
+
+def scores(y: Ints, probabilities: Floats) -> dict[str, float]:
+    """Score (repeats, rows, classes) probabilities: each repeat's rows together, then the repeats' mean.
+
+    Of two classes, the second is positive. With more, AUC, sensitivity and specificity are means over each
+    class against the rest, and the Brier score is half the squared distance to the truth.
+    """
+    truth = np.eye(probabilities.shape[-1], dtype=bool)[y]
+    called = probabilities.argmax(axis=-1)[..., None] == np.arange(truth.shape[1])
+    seen = truth.any(axis=0)
+    recall = _share((called & truth).sum(axis=1).mean(axis=0), truth.sum(axis=0))
+    rejected = _share((~called & ~truth).sum(axis=1).mean(axis=0), (~truth).sum(axis=0))
+    counted = [1] if truth.shape[1] == 2 else seen
+    return {
+        "auc": float(weighted_auc(y, probabilities, np.ones((1, len(y))))[0]),
+        "accuracy": float((called & truth).any(axis=-1).mean()),
+        "balanced_accuracy": float(recall[seen].mean()),
+        "sensitivity": float(recall[counted].mean()),
+        "specificity": float(rejected[counted].mean()),
+        "brier": float(((probabilities - truth) ** 2).sum(axis=-1).mean() / 2),
+    }
+
+
+def resampled_auc(y: Ints, probabilities: Floats, groups: Ints, seed: int = 0) -> Floats:
+    """The AUC of each bootstrap sample of people. Equal arguments draw equal samples, so models pair up."""
+    _, first_row, person = np.unique(groups, return_index=True, return_inverse=True)
+    rng = np.random.default_rng(seed)
+    aucs = []
+    for _ in range(RESAMPLES // _RESAMPLES_AT_ONCE):
+        counts = np.zeros((_RESAMPLES_AT_ONCE, len(first_row)))
+        for label in np.unique(y[first_row]):
+            members = np.flatnonzero(y[first_row] == label)
+            chances = np.full(len(members), 1 / len(members))
+            counts[:, members] = rng.multinomial(len(members), chances, _RESAMPLES_AT_ONCE)
+        aucs.append(weighted_auc(y, probabilities, counts[:, person]))
+    return np.concatenate(aucs)
+
+
+def interval(samples: Floats) -> tuple[float, float]:
+    """The central 95% of bootstrap samples."""
+    finite = samples[np.isfinite(samples)]
+    low, high = np.quantile(finite, [0.025, 0.975]) if len(finite) else (np.nan, np.nan)
+    return float(low), float(high)
+
+
+def weighted_auc(y: Ints, probabilities: Floats, weights: Floats) -> Floats:
+    """One AUC for each row of (samples, rows) weights; NaN where there is only one class."""
+    present = np.unique(y)
+    classes = present[1:] if probabilities.shape[-1] == 2 else present
+    total = np.zeros(len(weights))
+    for repeat in probabilities:
+        for label in classes:
+            order = np.argsort(repeat[:, label])
+            ties = np.flatnonzero(np.diff(repeat[order, label], prepend=-np.inf))
+            ordered, positive = weights[:, order], y[order] == label
+            cases = np.add.reduceat(ordered * positive, ties, axis=1)
+            others = np.add.reduceat(ordered * ~positive, ties, axis=1)
+            outranked = (cases * (others.cumsum(axis=1) - others / 2)).sum(axis=1)
+            total += _share(outranked, cases.sum(axis=1) * others.sum(axis=1))
+    return _share(total, np.asarray(len(probabilities) * len(classes)))
+
+
+def separation(values: Floats, y: Ints) -> tuple[Floats, Floats]:
+    """How well each column alone tells the classes apart, from 0.5 to 1, and the z-score of that.
+
+    It is the AUC in the better direction on the rows that have a value, averaged over the pairs of classes.
+    """
+    labels = np.unique(y)
+    pairs = [(first, second) for first in labels for second in labels if first < second]
+    auc, z = np.zeros((2, values.shape[1]))
+    for first, second in pairs:
+        rows = (y == first) | (y == second)
+        known, upper = ~np.isnan(values[rows]), y[rows] == second
+        ranks = rankdata(np.where(known, values[rows], np.inf), axis=0) * known
+        m, n = known[upper].sum(axis=0), known[~upper].sum(axis=0)
+        excess = np.abs(np.nan_to_num(_share(ranks[upper].sum(axis=0) - m * (m + 1) / 2, m * n) - 0.5))
+        auc += 0.5 + excess
+        z += excess * np.sqrt(12 * m * n / (m + n + 1))
+    return auc / len(pairs), z / len(pairs)
+
+
+def permute_labels(y: Ints, groups: Ints, rng: np.random.Generator) -> Ints:
+    """Swap labels between people with equally many rows, keeping each person's course intact."""
+    order = np.argsort(groups, kind="stable")
+    _, starts, visits = np.unique(groups[order], return_index=True, return_counts=True)
+    shuffled = y.copy()
+    for count in np.unique(visits):
+        rows = order[starts[visits == count, None] + np.arange(count)]
+        shuffled[rows] = y[rng.permutation(rows)]
+    return shuffled
+
+
+def _share(part: Floats, whole: Floats) -> Floats:
+    share: Floats = np.divide(
+        part, whole, out=np.full(np.broadcast(part, whole).shape, np.nan), where=whole > 0
+    )
+    return share

@@ -1,0 +1,132 @@
+"""Running a study's plan in worker processes, and gathering the held-out predictions."""
+
+import logging
+import shutil
+import time
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+
+from brainbraid.models.blocks import Floats, Ints
+from brainbraid.models.evaluation import scores
+from brainbraid.pipeline.errors import DataError
+from brainbraid.pipeline.study.plan import Arm, Partition, Plan
+from brainbraid.pipeline.study.tasks import Fit, Fitted, cached_fit, make_matrices
+from brainbraid.pipeline.workers import Workers
+from brainbraid.workflows.cohort.data import Matrices, unstash
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_MESSAGES = 15
+
+
+@dataclass(frozen=True)
+class Outcome:
+    probabilities: dict[str, Floats]
+    """Per arm, (repeats, rows, classes), all out of fold."""
+    folds: Ints
+    """(repeats, rows): the fold that held each row out."""
+    lead_fits: list[Fitted]
+    """The first model on each outer fold."""
+    site_out: Floats | None
+    """(rows, classes) from the first model without the row's site; NaN where it could not be held out."""
+    permuted_aucs: list[float]
+    pipelines: dict[str, Pipeline]
+    """Each model, fitted on everyone."""
+    final: Matrices
+
+
+def cross_validate(plan: Plan, workers: Workers, work: Path, device: str) -> Outcome:
+    settings, design, lead = plan.settings, plan.design, plan.models[0]
+    shape = (len(design.y), len(design.classes))
+
+    def fit(arm: Arm, partition: Partition) -> Fit:
+        return Fit(arm, partition, device, settings.random_seed)
+
+    rounds = [plan.folds(repeat) for repeat in range(settings.repeats)]
+    sites = plan.sites() if settings.site else {}
+    fits: dict[Any, Fit] = {(arm.name, "final"): fit(arm, plan.final()) for arm in plan.models}
+    fits |= {(lead.name, "site", name): fit(lead, partition) for name, partition in sites.items()}
+    for arm in sorted(
+        [*plan.models, *plan.baselines], key=lambda arm: arm.model == "ridge"
+    ):  # slow ones first
+        for repeat, partitions in enumerate(rounds):
+            fits |= {(arm.name, repeat, k): fit(arm, partition) for k, partition in enumerate(partitions)}
+
+    needs = {name: {training.key: training for training in job.sets} for name, job in fits.items()}
+    sets = {key: training for own in needs.values() for key, training in own.items()}
+    sets = dict(sorted(sets.items(), key=lambda item: -item[1].selection.n_subsamples))
+    _tidy(work, set(sets))
+    paths = _run(workers, partial(make_matrices, work=work), sets, "training sets")
+    jobs = {name: (job, [paths[key] for key in needs[name]]) for name, job in fits.items()}
+    done = _run(workers, partial(cached_fit, work=work), jobs, "fits")
+
+    shuffles = [plan.folds(0, number) for number in range(settings.permutations)]
+    jobs_shuffled = {
+        (n, k): (fit(lead, part), None) for n, own in enumerate(shuffles) for k, part in enumerate(own)
+    }
+    permuted = _run(workers, partial(cached_fit, work=work), jobs_shuffled, "fits on shuffled labels")
+
+    def pool(
+        results: Mapping[Any, Fitted], prefix: tuple[Any, ...], partitions: Mapping[Any, Partition]
+    ) -> Floats:
+        pooled = np.full(shape, np.nan)
+        for name, partition in partitions.items():
+            pooled[partition.outer.test] = results[(*prefix, name)].probabilities
+        return pooled
+
+    folds = np.zeros((settings.repeats, shape[0]), np.intp)
+    for row, partitions in zip(folds, rounds, strict=True):
+        for k, partition in enumerate(partitions):
+            row[partition.outer.test] = k
+    return Outcome(
+        {
+            arm.name: np.stack(
+                [pool(done, (arm.name, r), dict(enumerate(own))) for r, own in enumerate(rounds)]
+            )
+            for arm in [*plan.models, *plan.baselines]
+        },
+        folds,
+        [done[lead.name, repeat, k] for repeat in range(settings.repeats) for k in range(settings.folds)],
+        pool(done, (lead.name, "site"), sites) if sites else None,
+        [
+            scores(own[0].outer.cohort.y, pool(permuted, (n,), dict(enumerate(own)))[None])["auc"]
+            for n, own in enumerate(shuffles)
+        ],
+        {arm.name: done[arm.name, "final"].pipeline for arm in plan.models},
+        unstash(paths[plan.final().outer.key]),
+    )
+
+
+def _run(
+    workers: Workers, function: Callable[[Any], Any], jobs: Mapping[Any, Any], what: str
+) -> dict[Any, Any]:
+    names: dict[int, Hashable] = {id(job): name for name, job in jobs.items()}
+    results: dict[Any, Any] = {}
+    said = time.monotonic()
+    if jobs:
+        log.info("%d %s", len(jobs), what)
+    for job, result in workers.map(function, jobs.values()):
+        if isinstance(result, ValueError) and isinstance(job, tuple):
+            raise DataError(f"{job[0].arm.name} cannot be fitted: {result}") from result
+        if isinstance(result, BaseException):
+            raise result
+        results[names[id(job)]] = result
+        if time.monotonic() - said > _SECONDS_BETWEEN_MESSAGES:
+            said = time.monotonic()
+            log.info("  %d of %d %s done", len(results), len(jobs), what)
+    return results
+
+
+def _tidy(work: Path, needed: set[str]) -> None:
+    """Remove the matrices of earlier settings, and the locks of a killed run; the caller owns the folder."""
+    for folder in work.glob("matrices/*"):
+        if folder.name not in needed:
+            shutil.rmtree(folder)
+    for lock in work.glob("fits/*.lock"):
+        lock.unlink()

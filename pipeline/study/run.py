@@ -1,0 +1,72 @@
+"""A whole study, from the feature folder to its files."""
+
+import logging
+from dataclasses import asdict
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from brainbraid.models.devices import resolve_device
+from brainbraid.pipeline.errors import CannotWriteError, UsageError
+from brainbraid.pipeline.formats import write_versioned
+from brainbraid.pipeline.study import checks
+from brainbraid.pipeline.study.crossval import cross_validate
+from brainbraid.pipeline.study.design import Design, make_design
+from brainbraid.pipeline.study.plan import Plan
+from brainbraid.pipeline.study.report import SETTINGS, gather_findings, write_report
+from brainbraid.pipeline.study.saved import SavedStudy, save_study
+from brainbraid.pipeline.study.settings import StudySettings
+from brainbraid.pipeline.workers import Workers
+
+log = logging.getLogger(__name__)
+
+
+def run_study(features: Path, study: Path, settings: StudySettings, *, cores: int = 1) -> None:
+    """Cross-validate the models and baselines, and write the scores, the report and the saved model."""
+    study = study.absolute()
+    work = study / "work"
+    if not work.exists() and not (study / SETTINGS).exists() and any(study.glob("[!.]*")):
+        raise UsageError(f"{study} holds other files. Choose a new or empty folder for the study.")
+    with Workers(cores, 1, warm="brainbraid.pipeline.study.tasks") as workers:
+        design = make_design(features, settings)
+        _announce(design)
+        aucs = checks.covariate_aucs(design)
+        if settings.confounds is None:
+            checks.refuse_to_erase(design, aucs)
+        try:
+            device = resolve_device(settings.device)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+        work.mkdir(parents=True, exist_ok=True)
+        try:
+            with FileLock(work / ".lock", timeout=0):
+                plan = Plan(design, settings, work)
+                outcome = cross_validate(plan, workers, work, device)
+                workers.close()
+                findings = gather_findings(plan, outcome, aucs, device)
+                auc = findings.tables["scores"].set_index("model")["auc"][list(settings.models)].to_dict()
+                (study / SETTINGS).unlink(missing_ok=True)
+                save_study(
+                    study / "model",
+                    SavedStudy.of(design, outcome.final.train.columns, auc),
+                    outcome.pipelines,
+                )
+                write_report(study, plan, findings)
+                write_versioned(
+                    study / SETTINGS, "study", asdict(settings) | {"features": features.absolute()}
+                )
+        except Timeout:
+            raise CannotWriteError(
+                f"Another run is writing {study}. Wait for it, or choose another folder."
+            ) from None
+    for caution in findings.cautions:
+        log.warning("Caution: %s", caution)
+    log.info("%s\nReport: %s", " ".join(findings.verdict), study / "report.html")
+
+
+def _announce(design: Design) -> None:
+    counts = ", ".join(f"{(design.y == code).sum()} {name}" for code, name in enumerate(design.classes))
+    positive = f"; {design.classes[1]} is positive" if len(design.classes) == 2 else ""
+    log.info("%s: %s%s. %d rows left out.", design.target, counts, positive, len(design.left_out))
+    removed = [own.name + " (from volumes)" * (own.name in design.only) for own in design.confounds]
+    log.info("Confounds removed: %s.", ", ".join(removed) or "none")

@@ -1,0 +1,76 @@
+"""A study's saved model: the fitted pipelines, and what is needed to apply them to a new cohort."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+from sklearn.pipeline import Pipeline
+
+from brainbraid.models.persistence import ModelFileError, load_model, save_model
+from brainbraid.pipeline.atomic import replacing
+from brainbraid.pipeline.errors import DataError, UsageError
+from brainbraid.pipeline.formats import read_versioned, write_versioned
+from brainbraid.pipeline.recipes import MODEL_DESCRIPTION, model_folder
+from brainbraid.pipeline.study.covariates import Covariate
+from brainbraid.pipeline.study.design import Design
+
+
+@dataclass(frozen=True)
+class SavedStudy:
+    """The content of ``study.json``. It names no participant."""
+
+    target: str
+    classes: list[str]
+    models: list[str]
+    modalities: list[str]
+    confounds: list[str]
+    covariates: list[Covariate]
+    roles: dict[str, str]
+    recipes: dict[str, dict[str, Any]]
+    ranges: dict[str, list[float]]
+    """The lowest and highest training value of each feature that selection kept."""
+    auc: dict[str, float]
+    """Each model's cross-validated AUC."""
+
+    @classmethod
+    def of(cls, design: Design, kept: pd.Index, auc: dict[str, float]) -> Self:
+        values = design.X[kept].dropna(axis=1, how="all")
+        return cls(
+            design.target,
+            design.classes,
+            list(auc),
+            design.present.columns.tolist(),
+            [covariate.name for covariate in design.confounds],
+            design.covariates,
+            design.roles,
+            design.recipes,
+            pd.DataFrame([values.min(), values.max()]).astype(float).to_dict("list"),
+            auc,
+        )
+
+
+def save_study(folder: Path, saved: SavedStudy, pipelines: Mapping[str, Pipeline]) -> None:
+    with replacing(folder) as draft:
+        draft.mkdir()
+        for name, pipeline in pipelines.items():
+            save_model(pipeline, draft / name)
+        write_versioned(draft / MODEL_DESCRIPTION, "model", asdict(saved))
+
+
+def load_study(study: Path, model: str | None = None) -> tuple[SavedStudy, str, Pipeline]:
+    """Return a study's description, and the name and pipeline of one model: by default its first."""
+    folder = model_folder(study)
+    content = read_versioned(folder / MODEL_DESCRIPTION, "model")
+    try:
+        saved = SavedStudy(**content | {"covariates": [Covariate(**own) for own in content["covariates"]]})
+    except (KeyError, TypeError) as error:
+        raise DataError(f"{folder / MODEL_DESCRIPTION} is damaged: {error}.") from None
+    name = model or saved.models[0]
+    if name not in saved.models:
+        raise UsageError(f"{study} has no model {name!r}. It has: {', '.join(saved.models)}.")
+    try:
+        return saved, name, load_model(folder / name)
+    except ModelFileError as error:
+        raise DataError(str(error)) from None

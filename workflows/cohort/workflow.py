@@ -1,0 +1,65 @@
+"""The workflow that makes one training set's matrices. Nothing is learned from the held-out rows."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from nipype import Workflow
+
+from brainbraid.models.confounds import ConfoundRegression
+from brainbraid.models.stability import StabilitySelection
+from brainbraid.workflows.cohort.data import Cohort, Matrices, Rows, adjust, stash, unstash
+from brainbraid.workflows.nodes import ports, step
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    """The parameters of ``ConfoundRegression``."""
+
+    only: dict[str, list[str]]
+    controls: int | None = None
+    combat: str | None = None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The parameters of ``StabilitySelection``."""
+
+    n_subsamples: int
+    n_features: int
+    random_state: int
+    score_all: bool = False
+
+
+def init_cohort_wf(
+    *, cohort: Cohort, train: Rows, test: Rows, adjustment: Adjustment | None, selection: Selection
+) -> Workflow:
+    """Build the workflow whose ``matrices`` output is a stashed :class:`Matrices`."""
+    inputnode = ports("inputnode", ["cohort", "train", "test"], cohort=cohort, train=train, test=test)
+    confounds = step(fit_confounds, settings=adjustment)
+    selected = step(select_features, settings=selection)
+    outputnode = ports("outputnode", ["matrices"])
+    workflow = Workflow("cohort_wf")
+    workflow.connect(
+        [
+            (inputnode, confounds, [("cohort", "cohort"), ("train", "train")]),
+            (inputnode, selected, [("cohort", "cohort"), ("train", "train"), ("test", "test")]),
+            (confounds, selected, [("out", "fitted")]),
+            (selected, outputnode, [("out", "matrices")]),
+        ]
+    )
+    return workflow
+
+
+def fit_confounds(cohort: Cohort, train: Rows, settings: Adjustment | None, folder: Path) -> Path:
+    adjuster = settings and ConfoundRegression(**vars(settings)).fit(cohort.frame(train), cohort.y[train])
+    return stash(folder / "adjuster.pickle", adjuster)
+
+
+def select_features(
+    cohort: Cohort, train: Rows, test: Rows, fitted: Path, settings: Selection, folder: Path
+) -> Path:
+    adjuster = unstash(fitted)
+    selector = StabilitySelection(**vars(settings))
+    kept = selector.fit_transform(adjust(cohort, adjuster, train), cohort.y[train], cohort.groups[train])
+    held_out = adjust(cohort, adjuster, test)[kept.columns]
+    return stash(folder / "matrices.pickle", Matrices(kept, held_out, adjuster, selector))
