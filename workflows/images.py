@@ -49,6 +49,16 @@ class Image:
         affine[:3, :3] *= [side.step or 1 for side in box]
         return Image(np.ascontiguousarray(self.data[box]), affine)
 
+    def canonical(self) -> "Image":
+        """Swap and flip the voxel axes to the nearest to RAS."""
+        return self.oriented_like(np.eye(4))
+
+    def oriented_like(self, affine: Array) -> "Image":
+        """Swap and flip the voxel axes to the order of another affine's. No value changes its place."""
+        change = nib.orientations.ornt_transform(nib.io_orientation(self.affine), nib.io_orientation(affine))
+        data = np.ascontiguousarray(nib.apply_orientation(self.data, change))
+        return Image(data, self.affine @ nib.orientations.inv_ornt_aff(change, self.shape))
+
     def box_around(self, mask: Array, margin: float = 0.0) -> tuple[slice, ...]:
         """Find the box that holds a mask, which must not be empty, and ``margin`` mm on each side."""
         box = []

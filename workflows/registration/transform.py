@@ -7,7 +7,7 @@ import numpy as np
 from nibabel.affines import apply_affine
 
 from brainbraid.workflows.images import Array, Image
-from brainbraid.workflows.registration.grids import pull, sample
+from brainbraid.workflows.registration.grids import pull, sample, shrink
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,10 @@ class Transform:
             back -= 0.5 * (back + forth)
         shifts = back @ self.matrix[:3, :3].T.astype(np.float32)
         return Transform(np.linalg.inv(self.matrix), Image(shifts, self.matrix @ self.warp.affine))
+
+    def thinned(self, spacing: float) -> "Transform":
+        """Keep the warp on a grid of about ``spacing`` mm, to store or invert it cheaply."""
+        return self if self.warp is None else Transform(self.matrix, shrink(self.warp, spacing))
 
     def save(self, path: Path) -> Path:
         """Write an ``.npz`` file."""

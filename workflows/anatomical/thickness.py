@@ -1,0 +1,77 @@
+"""Cortical thickness as the line integral of the grey-matter share (after Aganj et al. 2009).
+
+Integrating shares measures to a fraction of a voxel. Aganj et al. take the least integral over all lines
+through a voxel; we take the one line that leaves the white surface at right angles.
+"""
+
+import numpy as np
+from nibabel.affines import apply_affine
+
+from brainbraid.workflows.images import Array, Image
+from brainbraid.workflows.registration.grids import sample, smooth
+
+_STEP = 0.25
+_LENGTH = 9.0
+"""In mm: enough to cross both banks of a closed sulcus."""
+_MOST_RAYS = 120_000
+
+
+def mean_thickness(tissues: Image, parcels: Array, size: int) -> Array:
+    """Give the mean thickness in mm over the white surface, for labels below ``size``; NaN for an absent one.
+
+    ``tissues`` holds the shares of CSF, grey and white matter, and ``parcels`` labels the cortex.
+    """
+    white = tissues.like(np.ascontiguousarray(tissues.data[..., 2]))
+    points, labels, areas = _white_surface(white, parcels)
+    soft = smooth(white, 0.8 * white.voxel_volume ** (1 / 3))
+    normals = np.stack(
+        [sample(soft, points - d) - sample(soft, points + d) for d in 0.5 * np.eye(3)], axis=-1
+    )
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-9
+    cortex = tissues.like(np.stack([tissues.data[..., 1] * (parcels > 0), white.data], axis=-1))
+    depths = np.arange(-round(1.25 * white.voxel_volume ** (1 / 3) / _STEP), _LENGTH / _STEP) * _STEP
+    profiles = np.stack([sample(cortex, points + depth * normals) for depth in depths])
+    thickness = _integrate(profiles[..., 0], profiles[..., 1], int((depths < 0).sum()))
+    weights = areas * np.isfinite(thickness)
+    totals = np.bincount(labels, weights, size)
+    return np.asarray(
+        np.bincount(labels, weights * np.nan_to_num(thickness), size) / np.where(totals, totals, np.nan)
+    )
+
+
+def _white_surface(white: Image, parcels: Array) -> tuple[Array, Array, Array]:
+    """Find where the white share crosses a half between two voxels: points, labels and face areas."""
+    inside = white.data >= 0.5
+    points, labels, areas = [], [], []
+    for axis, step in enumerate(np.eye(3, dtype=int)):
+        first = np.argwhere(np.diff(inside, axis=axis))
+        a, b = white.data[tuple(first.T)], white.data[tuple((first + step).T)]
+        points.append(first + ((a - 0.5) / (a - b))[:, None] * step)
+        labels.append(parcels[tuple((first + (a >= 0.5)[:, None] * step).T)])
+        areas.append(np.full(len(first), 1 / white.spacing[axis]))
+    label = np.concatenate(labels).astype(np.intp)
+    kept = np.flatnonzero(label)
+    kept = kept[:: len(kept) // _MOST_RAYS + 1]
+    world = apply_affine(white.affine, np.concatenate(points)[kept]).astype(np.float32)
+    return world, label[kept], np.concatenate(areas)[kept]
+
+
+def _integrate(grey: Array, white: Array, surface: int) -> Array:
+    """Sum each ray (a column; row ``surface`` is the white surface) up to the middle of its sulcus.
+
+    The middle is the first dip towards CSF or, where the banks touch, halfway to the next white matter.
+    A ray that shows neither ran along the cortex, and gives NaN.
+    """
+    brightness = grey + 2 * white
+    rows = np.arange(len(grey))[:, None]
+    # Behind a thin blade of white matter lies another bank's cortex.
+    grey = grey * (rows >= brightness[: surface + 1].argmax(axis=0))
+    outer = brightness[surface:]
+    lowest = np.minimum.accumulate(outer, axis=0)
+    turned = (outer > lowest + 0.1) & ((lowest < 0.85) | (outer >= 1.5))
+    stop = np.where(turned.any(axis=0), turned.argmax(axis=0), len(outer))
+    before = np.where(rows[: len(outer)] < stop, outer, np.inf)
+    dipped = before.min(axis=0) < 0.85
+    end = surface + np.where(dipped, before.argmin(axis=0), stop / 2)
+    thickness = (grey * np.clip(end - rows + 0.5, 0, 1)).sum(axis=0) * _STEP
+    return np.where(dipped | (stop < len(outer)), thickness, np.nan)
