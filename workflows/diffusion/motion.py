@@ -1,0 +1,247 @@
+"""Head motion and eddy currents within a run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from nibabel.affines import apply_affine
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+from brainbraid.workflows.diffusion.gradients import Gradients, axes_of
+from brainbraid.workflows.diffusion.masking import grow, local_mean, shrink
+from brainbraid.workflows.diffusion.runs import anatomical_volumes
+from brainbraid.workflows.diffusion.threads import each
+from brainbraid.workflows.images import Array, Image
+
+_RADIUS = 60.0
+"""Rotations and shears are solved for as the displacement, in mm, that they cause at this radius."""
+_LEVELS = ((5.0, 7.0), (2.5, 4.5), (1.25, 3.0))
+"""The smoothing and the distance between sample points, in mm."""
+
+
+@dataclass(frozen=True, eq=False)
+class Motion:
+    """Where each volume shows the head, relative to the head's mean position."""
+
+    head: Array
+    """(n, 4, 4) rigid maps from world points of the mean position to those of each volume."""
+    eddy: Array
+    """(n, 4, 4) shears and stretches along the phase-encoding axis, which act after ``head``."""
+
+    @classmethod
+    def none(cls, n: int) -> "Motion":
+        """No motion in any of ``n`` volumes."""
+        return cls(np.tile(np.eye(4), (n, 1, 1)), np.tile(np.eye(4), (n, 1, 1)))
+
+    def __getitem__(self, rows: Array | slice) -> "Motion":
+        return Motion(self.head[rows], self.eddy[rows])
+
+
+def estimate_motion(image: Image, gradients: Gradients, mask: Array, phase_axis: int | None) -> Motion:
+    """Estimate each volume's rigid motion and, given the phase-encoding axis, its linear eddy field.
+
+    The volumes of each shell are aligned with one another, and then the shells' means with that of the
+    largest. Eddy fields grow with the gradient, so the part that all volumes of a shell share is found by
+    regression on the gradient, and is removed too.
+    """
+    frame = _Frame(image, mask, phase_axis)
+    rigid = _Frame(image, mask, None)
+    groups = [
+        rows for rows in (np.flatnonzero(gradients.reference), *gradients.shells().values()) if len(rows)
+    ]
+    head, eddy = Motion.none(len(gradients)).head, Motion.none(len(gradients)).eddy
+    means = []
+    for rows in groups:
+        volumes, directions = [image.data[..., row] for row in rows], gradients.bvecs[rows]
+        if len(rows) > 1:
+            own = frame if directions.any() else rigid
+            found = own.motion(_align_shell(volumes, directions, own))
+            head[rows], eddy[rows] = found.head, found.eddy
+        means.append(mean_volume(image, Motion(head, eddy), rows))
+    # The fluid around the brain shines in a b0 alone, and would pull it outwards.
+    core = shrink(mask, image.spacing, 13.0)
+    inner = _Frame(image, core if core.any() else mask, None)
+    anchor = next(i for i, rows in enumerate(groups) if anatomical_volumes(gradients)[0] in rows)
+    for index, rows in enumerate(groups):
+        if index != anchor:
+            head[rows] = head[rows] @ _align_contrasts(means[anchor], means[index], inner)
+    return Motion(head, eddy)
+
+
+def mean_volume(image: Image, motion: Motion, rows: Array) -> Array:
+    """The mean of some volumes with their motion undone, interpolated linearly."""
+
+    def undo(row: int) -> Array:
+        matrix = np.linalg.inv(image.affine) @ motion.eddy[row] @ motion.head[row] @ image.affine
+        return np.asarray(ndimage.affine_transform(image.data[..., row], matrix, order=1, mode="nearest"))
+
+    return np.asarray(sum(each(undo, rows)) / len(rows))
+
+
+def rigid_matrices(parameters: Array, centre: Array) -> Array:
+    """Turn (n, 6) translations and rotations about a centre, all in mm, into (n, 4, 4) matrices."""
+    matrices = np.tile(np.eye(4), (len(parameters), 1, 1))
+    matrices[:, :3, :3] = Rotation.from_rotvec(parameters[:, 3:6] / _RADIUS).as_matrix()
+    matrices[:, :3, 3] = parameters[:, :3] + centre - matrices[:, :3, :3] @ centre
+    return matrices
+
+
+def rigid_columns(slopes: Array, offsets: Array) -> Array:
+    """How values with these (v, 3) world gradients, this far from the centre, change with the parameters."""
+    return np.hstack([slopes, np.cross(offsets / _RADIUS, slopes)])
+
+
+def world_gradient(image: Image) -> Array:
+    """The (x, y, z, 3) change per mm along the world axes."""
+    to_world = np.linalg.inv(image.affine[:3, :3]).astype(np.float32)
+    return np.asarray(np.stack(np.gradient(image.data), axis=-1) @ to_world)
+
+
+class _Frame:
+    """The geometry of a run, and the meaning of a row of motion parameters in it."""
+
+    def __init__(self, image: Image, mask: Array, phase_axis: int | None) -> None:
+        self.image, self.mask = image, mask
+        self.centre = apply_affine(image.affine, np.argwhere(mask).mean(axis=0))
+        self.phase = None if phase_axis is None else axes_of(image.affine)[:, phase_axis]
+        self.size = 6 if phase_axis is None else 9
+
+    def motion(self, parameters: Array) -> Motion:
+        eddy = Motion.none(len(parameters)).eddy
+        if self.phase is not None:
+            shear = self.phase[:, None] * parameters[:, None, 6:] / _RADIUS
+            eddy[:, :3, :3] += shear
+            eddy[:, :3, 3] = -shear @ self.centre
+        return Motion(rigid_matrices(parameters, self.centre), eddy)
+
+
+class _Lattice:
+    """Evenly spread voxels around the brain, at which smoothed volumes are compared."""
+
+    def __init__(self, frame: _Frame, sigma: float, distance: float) -> None:
+        image = frame.image
+        self.frame = frame
+        # Without half a voxel of smoothing, interpolation would pull estimates towards whole voxels.
+        self.sigma = np.maximum(sigma / image.spacing, 0.5)
+        steps = np.maximum(np.round(distance / image.spacing), 1).astype(int)
+        self.box = tuple(
+            slice(1, -1, step) if n > 4 else slice(0, n, 1)
+            for step, n in zip(steps, image.shape, strict=True)
+        )
+        self.grid = image.like(frame.mask).crop(self.box)
+        self.inside = grow(self.grid.data, self.grid.spacing, 2 * sigma + 3)
+        self.points = apply_affine(self.grid.affine, np.argwhere(self.inside))
+        self.window = 0.9 * max(distance, float(image.spacing.mean()))
+
+    def smooth(self, volume: Array) -> Array:
+        return np.asarray(ndimage.gaussian_filter(volume, self.sigma, mode="nearest", truncate=3))
+
+    def sample(self, volume: Array, matrix: Array) -> tuple[Array, Array]:
+        """The values where a matrix takes the points, and weights that fade at the field of view's edge."""
+        matrix = np.linalg.inv(self.frame.image.affine) @ matrix
+        voxels = matrix[:3, :3] @ self.points.T + matrix[:3, 3:]
+        depth = np.minimum(voxels, np.array(volume.shape)[:, None] - 1 - voxels) / self.sigma[:, None]
+        values = ndimage.map_coordinates(volume, voxels, order=1, mode="nearest")
+        return values, np.clip(depth.min(axis=0) - 0.5, 0, 1)
+
+    def columns(self, volume: Array) -> Array:
+        """How a volume's values at the points change with each parameter."""
+        slopes = world_gradient(self.frame.image.like(volume))[self.box][self.inside]
+        offsets = self.points - self.frame.centre
+        columns = rigid_columns(slopes, offsets)
+        if self.frame.phase is None:
+            return columns
+        return np.hstack([columns, (slopes @ self.frame.phase)[:, None] * offsets / _RADIUS])
+
+    def blur(self, values: Array, sigma: float) -> Array:
+        """Average values at the points over their neighbourhood."""
+        volume = np.zeros(self.grid.shape, np.float32)
+        volume[self.inside] = values
+        return np.asarray(local_mean(self.grid.like(volume), self.inside, sigma)[self.inside], dtype=float)
+
+    def residual_maker(self, target: Array) -> Callable[[Array], Array]:
+        """A function that takes from values at the points their local linear fit to ``target``."""
+        blur = partial(self.blur, sigma=self.window)
+        target_mean = blur(target)
+        variance = _floored(blur(target**2) - target_mean**2)
+
+        def unexplained(values: Array) -> Array:
+            mean = blur(values)
+            slope = (blur(values * target) - mean * target_mean) / variance
+            return np.asarray(values - blur(slope) * target - blur(mean - slope * target_mean))
+
+        return unexplained
+
+
+def _align_shell(volumes: list[Array], directions: Array, frame: _Frame) -> Array:
+    """Align volumes of one b-value with their mean, by weighted Gauss-Newton steps.
+
+    Each voxel's deviations from the mean are split into the part that anisotropy can explain (quadratic in
+    the direction) and the rest. Each part is weighted by its local inverse variance, so that the contrast
+    between directions, large in white matter, is not taken for motion.
+    """
+    n = len(volumes)
+    quadratic = (directions[:, :, None] * directions[:, None, :]).reshape(n, 9)
+    explained = quadratic @ np.linalg.pinv(quadratic, rcond=1e-3)
+    parts = [explained, np.eye(n) - explained] if n >= 10 and directions.any() else [np.eye(n)]
+    parameters = np.zeros((n, frame.size))
+    for sigma, distance in _LEVELS:
+        lattice = _Lattice(frame, sigma, distance)
+        smoothed = list(each(lattice.smooth, volumes))
+        motion = frame.motion(parameters)
+        some = np.unique(np.linspace(0, n - 1, 12).astype(int))
+        stack = frame.image.like(np.stack([smoothed[row] for row in some]).transpose(1, 2, 3, 0))
+        columns = lattice.columns(mean_volume(stack, motion[some], np.arange(len(some))))
+        for _ in range(15):
+            motion = frame.motion(parameters)
+            pairs = zip(smoothed, motion.eddy @ motion.head, strict=True)
+            samples = list(each(lambda pair, lattice=lattice: lattice.sample(*pair), pairs))
+            values = np.array([sample[0] for sample in samples])
+            seen = np.min([sample[1] for sample in samples], axis=0)
+            mean = values.mean(axis=0)
+            design = np.column_stack([columns, mean])  # the last column takes up each volume's gain
+            step = np.zeros_like(parameters)
+            for part in parts:
+                residuals = part @ (values - mean)
+                variance = lattice.blur((residuals**2).mean(axis=0), 4.0)
+                step += _solve(design, seen / _floored(variance), residuals)[:, :-1]
+            parameters -= step
+            if np.abs(step).max() < 0.02 * sigma:
+                break
+    if frame.phase is not None and n >= 10:
+        design = np.column_stack([np.ones(n), directions])
+        parameters[:, 6:] -= (np.linalg.pinv(design, rcond=0.05) @ parameters[:, 6:])[0]
+    return parameters
+
+
+def _align_contrasts(fixed: Array, moving: Array, frame: _Frame) -> Array:
+    """The rigid map from one volume to another of different contrast, taken to be locally linear in it."""
+    parameters = np.zeros((1, 6))
+    for sigma, distance in (*_LEVELS[1:], (0.0, 2.5)):
+        lattice = _Lattice(frame, sigma, distance)
+        unexplained = lattice.residual_maker(lattice.smooth(fixed)[lattice.box][lattice.inside])
+        smoothed = lattice.smooth(moving)
+        start = mean_volume(frame.image.like(smoothed[..., None]), frame.motion(parameters), np.arange(1))
+        columns = np.column_stack([unexplained(column) for column in lattice.columns(start).T])
+        for _ in range(20):
+            values, seen = lattice.sample(smoothed, frame.motion(parameters).head[0])
+            residuals = unexplained(values)
+            step = _solve(
+                columns, seen / _floored(lattice.blur(residuals**2, lattice.window)), residuals[None]
+            )
+            parameters -= step
+            if np.abs(step).max() < 0.01:
+                break
+    return np.asarray(frame.motion(parameters).head[0])
+
+
+def _floored(variance: Array) -> Array:
+    return np.asarray(np.maximum(variance, 0) + 0.01 * np.abs(variance).mean() + 1e-20)
+
+
+def _solve(design: Array, weights: Array, targets: Array) -> Array:
+    """Weighted least squares of each row of ``targets``."""
+    weighted = design * weights[:, None]
+    return np.asarray(targets @ weighted @ np.linalg.pinv(design.T @ weighted, hermitian=True))
