@@ -130,7 +130,7 @@ class AutoFusion(FusionClassifier):
         evidence = np.zeros((len(blocks), len(self.members_), len(self.log_prior_)))
         for index, fitted in enumerate(self.members_):
             own = fitted and restrict(blocks, fitted["columns"])
-            if fitted and own and (rows := own.present.any(axis=1)).any():
+            if fitted and own and len(rows := np.flatnonzero(own.present.any(axis=1))):
                 model = fitted["model"]
                 evidence[rows, index] = model._calibrate(model._logits(own.take(rows))) - fitted["log_prior"]
         return centred(evidence)

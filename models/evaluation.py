@@ -1,4 +1,10 @@
-"""Scores of held-out probabilities, with intervals that resample people rather than rows."""
+"""Scores of held-out probabilities, with intervals that resample people rather than rows.
+
+An AUC compares two people only if the same fitted model scored both: ``folds`` gives, for each repeat, the
+fold of each row. Pooling the folds would bias it down, most of all for a weak or coarse predictor such as
+the site, because a training set is short of whatever its test fold has more of. That flatters a model
+against its baselines.
+"""
 
 import numpy as np
 from scipy.stats import rankdata
@@ -9,8 +15,8 @@ RESAMPLES = 2000
 _RESAMPLES_AT_ONCE = 200
 
 
-def scores(y: Ints, probabilities: Floats) -> dict[str, float]:
-    """Score (repeats, rows, classes) probabilities: each repeat's rows together, then the repeats' mean.
+def scores(y: Ints, probabilities: Floats, folds: Ints | None = None) -> dict[str, float]:
+    """Score (repeats, rows, classes) probabilities, over all repeats.
 
     Of two classes, the second is positive. With more, AUC, sensitivity and specificity are means over each
     class against the rest, and the Brier score is half the squared distance to the truth.
@@ -22,7 +28,7 @@ def scores(y: Ints, probabilities: Floats) -> dict[str, float]:
     rejected = _share((~called & ~truth).sum(axis=1).mean(axis=0), (~truth).sum(axis=0))
     counted = [1] if truth.shape[1] == 2 else seen
     return {
-        "auc": float(weighted_auc(y, probabilities, np.ones((1, len(y))))[0]),
+        "auc": float(weighted_auc(y, probabilities, np.ones((1, len(y))), folds)[0]),
         "accuracy": float((called & truth).any(axis=-1).mean()),
         "balanced_accuracy": float(recall[seen].mean()),
         "sensitivity": float(recall[counted].mean()),
@@ -31,10 +37,10 @@ def scores(y: Ints, probabilities: Floats) -> dict[str, float]:
     }
 
 
-def resampled_auc(y: Ints, probabilities: Floats, groups: Ints, seed: int = 0) -> Floats:
+def resampled_auc(y: Ints, probabilities: Floats, groups: Ints, folds: Ints | None = None) -> Floats:
     """The AUC of each bootstrap sample of people. Equal arguments draw equal samples, so models pair up."""
     _, first_row, person = np.unique(groups, return_index=True, return_inverse=True)
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     aucs = []
     for _ in range(RESAMPLES // _RESAMPLES_AT_ONCE):
         counts = np.zeros((_RESAMPLES_AT_ONCE, len(first_row)))
@@ -42,7 +48,7 @@ def resampled_auc(y: Ints, probabilities: Floats, groups: Ints, seed: int = 0) -
             members = np.flatnonzero(y[first_row] == label)
             chances = np.full(len(members), 1 / len(members))
             counts[:, members] = rng.multinomial(len(members), chances, _RESAMPLES_AT_ONCE)
-        aucs.append(weighted_auc(y, probabilities, counts[:, person]))
+        aucs.append(weighted_auc(y, probabilities, counts[:, person], folds))
     return np.concatenate(aucs)
 
 
@@ -53,21 +59,25 @@ def interval(samples: Floats) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def weighted_auc(y: Ints, probabilities: Floats, weights: Floats) -> Floats:
+def weighted_auc(y: Ints, probabilities: Floats, weights: Floats, folds: Ints | None = None) -> Floats:
     """One AUC for each row of (samples, rows) weights; NaN where there is only one class."""
     present = np.unique(y)
     classes = present[1:] if probabilities.shape[-1] == 2 else present
+    folds = np.zeros(probabilities.shape[:2], np.intp) if folds is None else folds
     total = np.zeros(len(weights))
-    for repeat in probabilities:
-        for label in classes:
-            order = np.argsort(repeat[:, label])
-            ties = np.flatnonzero(np.diff(repeat[order, label], prepend=-np.inf))
-            ordered, positive = weights[:, order], y[order] == label
-            cases = np.add.reduceat(ordered * positive, ties, axis=1)
-            others = np.add.reduceat(ordered * ~positive, ties, axis=1)
-            outranked = (cases * (others.cumsum(axis=1) - others / 2)).sum(axis=1)
-            total += _share(outranked, cases.sum(axis=1) * others.sum(axis=1))
-    return _share(total, np.asarray(len(probabilities) * len(classes)))
+    for label in classes:
+        outranked, pairs = np.zeros((2, len(weights)))
+        for repeat, fold in zip(probabilities, folds, strict=True):
+            for rows in (np.flatnonzero(fold == number) for number in np.unique(fold)):
+                order = rows[np.argsort(repeat[rows, label])]
+                ties = np.flatnonzero(np.diff(repeat[order, label], prepend=-np.inf))
+                ordered, positive = weights[:, order], y[order] == label
+                cases = np.add.reduceat(ordered * positive, ties, axis=1)
+                others = np.add.reduceat(ordered * ~positive, ties, axis=1)
+                outranked += (cases * (others.cumsum(axis=1) - others / 2)).sum(axis=1)
+                pairs += cases.sum(axis=1) * others.sum(axis=1)
+        total += _share(outranked, pairs)
+    return _share(total, np.asarray(len(classes)))
 
 
 def separation(values: Floats, y: Ints) -> tuple[Floats, Floats]:

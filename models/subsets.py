@@ -55,5 +55,5 @@ def restrict_fold(fold: Fold, columns: Columns) -> Fold | None:
     if train is None:
         return None
     test = restrict(fold.test, columns)
-    rows = test.present.any(axis=1)
+    rows = np.asarray(test.present.any(axis=1))
     return Fold(train, test.take(rows), fold.y_test[rows], rows)

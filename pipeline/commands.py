@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Options = Mapping[str, Any]
+
+_WARNINGS_SHOWN = 5
 
 
 def run(options: Options) -> None:
@@ -49,7 +52,30 @@ def run(options: Options) -> None:
 
 
 def check(options: Options) -> None:
-    raise NotImplementedError(DataError)
+    from brainbraid.pipeline.check import check as check_cohort
+
+    findings = check_cohort(
+        options["bids"],
+        options.get("participant_label", ()),
+        fs_subjects_dir=options.get("fs_subjects_dir"),
+        **_which_scans(options),
+    )
+    shown: Counter[tuple[str, str]] = Counter()
+    for problem in findings.problems:
+        shown[problem.severity, problem.topic] += 1
+        if (
+            problem.severity == "error"
+            or "all" in options
+            or shown["warning", problem.topic] <= _WARNINGS_SHOWN
+        ):
+            print(f"{problem.severity}: {problem.message}")
+    for (severity, topic), count in shown.items():
+        if severity != "error" and "all" not in options and count > _WARNINGS_SHOWN:
+            print(f"warning: {count - _WARNINGS_SHOWN} more of the kind '{topic}'; --all lists them.")
+    print("Found: " + ", ".join(f"{count} {name}" for name, count in findings.counts.items()) + ".")
+    if errors := sum(problem.severity == "error" for problem in findings.problems):
+        raise DataError(f"{errors} error(s): those scans or tables would fail. The rest can be processed.")
+    print(f"No errors, {len(findings.problems)} warning(s).")
 
 
 def fit(options: Options) -> None:

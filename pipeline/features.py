@@ -119,9 +119,7 @@ def _unmatched(path: Path, table: pd.DataFrame, listed: Collection[str]) -> list
             f"No row of {path} is in the participants table: it has {some(unlisted, 3)}, not "
             f"{some(sorted(listed), 3)}. Its participant_id column must use the same ids."
         )
-    return [
-        f"{path.name} has {len(unlisted)} people who are not in the participants table: {some(unlisted, 50)}."
-    ]
+    return [f"{len(unlisted)} people of {path.name} are not in the participants table: {some(unlisted, 50)}."]
 
 
 def _loosely(person: str) -> str:

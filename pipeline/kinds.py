@@ -60,7 +60,8 @@ def describe(settings: Any) -> dict[str, Any]:
 def plain_setting(value: Any) -> Any:
     """Return a setting as JSON data, with a file's fingerprint in place of its path."""
     if isinstance(value, Path):
-        return f"file {fingerprint(value)}"
+        names = value.with_name(value.name.removesuffix(".gz")).with_suffix(".tsv")  # of an atlas's regions
+        return f"file {fingerprint(value, names if names.exists() else None)}"
     return list(value) if isinstance(value, tuple) else value
 
 

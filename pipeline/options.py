@@ -27,7 +27,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *given: Any) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *given: Any, **named: Any) -> None:
         from importlib.metadata import version
 
         print(f"brainbraid {version('brainbraid')}")
@@ -110,6 +110,8 @@ def _run(command: argparse.ArgumentParser) -> None:
 def _check(command: argparse.ArgumentParser) -> None:
     _bids(command)
     _selection(command)
+    command.add_argument("--fs-subjects-dir", type=Path, metavar="DIR", help="recon-all output to check too")
+    command.add_argument("--all", action="store_true", help="list every warning, not five of each kind")
 
 
 def _fit(command: argparse.ArgumentParser) -> None:

@@ -139,7 +139,7 @@ class _Person:
                 clear_failure(out, scan)
                 log.debug("%s is up to date", scan.name)
                 return earlier
-            if have:  # asking for one more tracker must not lose the others
+            if have and settings:  # asking for one more tracker must not lose the others
                 settings = dataclasses.replace(settings, trackers=tuple(dict.fromkeys([*have, *asked])))
 
         from brainbraid.workflows.nodes import run_workflow  # a rerun with nothing to do is spared Nipype

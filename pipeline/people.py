@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 import pandas as pd
 
@@ -16,6 +17,7 @@ KEYS = ["participant_id", "session_id"]
 NO_SESSION = ""
 _PARTICIPANT_COLUMN = re.compile(r"participant_?id|participant|subj(ect)?_?(id)?|sub_?id|ptid|id")
 _SESSION_COLUMN = re.compile(r"session_?id|session")
+_NEEDS_IDS = "Each row needs its id in a participant_id column."
 _SEXES = {"m": "M", "male": "M", "man": "M", "f": "F", "female": "F", "woman": "F"}
 
 
@@ -39,14 +41,14 @@ def read_keys(table: Table, participant: str | None = None) -> tuple[pd.MultiInd
     for line, row in zip(table.lines, text.to_dict("records") or [{}] * len(table.lines), strict=True):
         label = participant or row[who]
         if label is None:
-            raise DataError(f"{table.path}, column {who!r}, row {line}: the participant is missing.")
+            raise DataError(f"{table.path}, column {who!r}, row {line}: no participant. " + _NEEDS_IDS)
         label, _, session = label.partition("_ses-")
         session = row.get(when) or session
         key = (prefixed("sub-", label), session and prefixed("ses-", session))
         if key in keys:
             raise DataError(
                 f"{table.path}, column {who or when!r}, rows {keys[key]} and {line}: {' '.join(key).strip()} "
-                "appears twice. Remove one row, or tell visits apart in a session_id column."
+                "appears twice. Remove one row, or tell visits apart in a session_id column. " + _NEEDS_IDS
             )
         keys[key] = line
     return pd.MultiIndex.from_tuples(keys, names=KEYS), [n for n in table.names if n not in (who, when)]
@@ -129,7 +131,7 @@ def levels(values: pd.Series) -> pd.Series:
 
 def level_key(text: str, column: str) -> str:
     """Return what the spellings of one level have in common."""
-    key = re.sub(r"^(-?\d+)\.0+$", r"\1", " ".join(text.casefold().split()))
+    key = re.sub(r"^(-?\d+)\.0+$", r"\1", " ".join(normalize("NFKC", text).casefold().split()).rstrip("."))
     return _SEXES.get(key, key) if column in ("sex", "gender") else key
 
 

@@ -152,7 +152,7 @@ def _path(out: Path, scan: ScanId, ending: str) -> Path:
 
 def _read(path: Path) -> Record:
     content = read_versioned(path, "derivatives")
-    return Record(**content | {"scan": ScanId(**content["scan"])})
+    return Record(ScanId(**content.pop("scan")), **content)
 
 
 def _sidecar(file: str) -> str:

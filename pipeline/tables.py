@@ -74,8 +74,8 @@ class Table:
 
 def not_a_number(path: object, column: str, row: object, found: object) -> DataError:
     return DataError(
-        f"{path}, column {column!r}, row {row}: expected a number, found {str(found)!r}. Write a plain "
-        "number, without units or thousands separators, or n/a; or remove the column."
+        f"{path}, column {column!r}, row {row}: expected a number, found {str(found)!r}. Write n/a or a "
+        "plain number (no units or thousands marks, one kind of decimal mark per file), or remove the column."
     )
 
 
@@ -154,12 +154,19 @@ def _find_header(path: Path, content: str) -> tuple[str, int, list[str]]:
         width = max(widths, key=lambda count: (widths[count], count))
         if width == 1 and separator:
             continue
-        for number, row in enumerate(rows, 1):
-            names = [_unguard(name.strip().strip('"')) for name in row]
-            if 2 * sum(map(bool, names)) > max(width, len(names)) and not names[0].startswith("# "):
-                if number < len(rows) and len(names) < min(width - 1, len(rows[number])):
-                    continue  # a title that happens to hold the separator
-                return separator or "\t", number, names
+        headers = {
+            number: names
+            for number, row in enumerate(rows, 1)
+            for names in [[_unguard(name.strip().strip('"')) for name in row]]
+            if 2 * sum(map(bool, names)) > max(width, len(names)) and not names[0].startswith("# ")
+        }
+        # A shorter line is a title that holds the separator, if a full line of names follows it.
+        full = next((number for number, names in headers.items() if len(names) >= width), None)
+        titled = full is not None and not any(re.match(_NUMBER, name) for name in headers[full])
+        number = full if titled else min(headers, default=None)
+        if number is None or re.match(r"sub-\w*\d", headers[number][0]):
+            break
+        return separator or "\t", number, headers[number]
     raise DataError(f"{path} has no header row.")
 
 
@@ -167,7 +174,7 @@ def _parse(path: Path, content: str) -> Table:
     separator, skipped, names = _find_header(path, content)
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise DataError(f"{path} has more than one column named {repeated[0]!r}. Rename or remove one.")
-    cells = _cells(path, content, separator, skipped, len(names))
+    cells = _cells(path, content.replace("\N{MINUS SIGN}", "-"), separator, skipped, len(names))
     cells = pc.utf8_trim_whitespace(cells)
     cells = pc.if_else(pc.is_in(cells, pa.array(MISSING, cells.type)), None, cells)
     filled = cells.is_valid().to_numpy(zero_copy_only=False).reshape(len(names), -1)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from nipype import IdentityInterface, Node, Workflow
 from nipype.interfaces.base import DynamicTraitedSpec, SimpleInterface, isdefined
 from nipype.interfaces.io import add_traits
@@ -106,7 +107,8 @@ def run_workflow(workflow: Workflow, work_dir: Path) -> dict[str, Any]:
     logger = logging.getLogger("nipype.workflow")
     was_disabled, logger.disabled = logger.disabled, True
     try:
-        graph = workflow.run("Linear", plugin_args={"status_callback": watch})
+        with np.printoptions(threshold=8):  # Nipype prints every input, whether or not it logs it
+            graph = workflow.run("Linear", plugin_args={"status_callback": watch})
     except Exception:
         if errors:
             raise errors[0] from errors[0].__cause__

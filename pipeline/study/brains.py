@@ -68,7 +68,7 @@ def _glass_brain(atlas: Atlas, regions: Mapping[int, float]) -> str:
 
 
 @STYLE
-def _connectome(edges: Mapping[tuple[str, ...], float]) -> str:
+def _connectome(edges: Mapping[tuple[str, str], float]) -> str:
     from nilearn.plotting import plot_connectome
 
     nodes = sorted({name for pair in edges for name in pair})

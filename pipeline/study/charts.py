@@ -73,7 +73,7 @@ def modality_weights(table: pd.DataFrame) -> str:
 
 @STYLE
 def stability(top: pd.DataFrame) -> str:
-    """Draw the leading features of one modality, red where the positive class is higher and blue where lower."""
+    """Draw a modality's leading features, red where the positive class is higher and blue where lower."""
     figure, axes = _rows(top["feature"].str.replace("_", " ").tolist())
     effects = top["effect"] if "effect" in top else [0] * len(top)
     colours = [RED if effect > 0 else BLUE if effect < 0 else GREY for effect in effects]

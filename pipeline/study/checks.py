@@ -26,14 +26,14 @@ _COLUMNS_AT_ONCE = 4096
 
 def covariate_aucs(design: Design) -> dict[str, float]:
     """Return the cross-validated AUC of each covariate alone."""
-    folds = PredefinedSplit(deal_people(design.y, design.groups, 4, 0))
+    fold = deal_people(design.y, design.groups, 4, 0)
     aucs = {}
     for covariate in design.covariates:
         values = _standardised(covariate, design)
         held_out = cross_val_predict(
-            LogisticRegression(C=10), values, design.y, cv=folds, method="predict_proba"
+            LogisticRegression(C=10), values, design.y, cv=PredefinedSplit(fold), method="predict_proba"
         )
-        aucs[covariate.name] = scores(design.y, held_out[None])["auc"]
+        aucs[covariate.name] = scores(design.y, held_out[None], fold[None])["auc"]
     return aucs
 
 
@@ -43,7 +43,7 @@ def refuse_to_erase(design: Design, aucs: dict[str, float]) -> None:
         if aucs[covariate.name] >= DETERMINES:
             others = [own.name for own in design.confounds if aucs[own.name] < DETERMINES]
             raise UsageError(
-                f"{covariate.name} nearly determines {design.target} (AUC {aucs[covariate.name]:.2f} by itself), "
+                f"{covariate.name} nearly determines {design.target} (AUC {aucs[covariate.name]:.2f}), "
                 "so removing it as a confound would erase the signal. Say what to remove, such as "
                 f"`--confounds {' '.join(others) or 'none'}`."
             )
@@ -51,7 +51,8 @@ def refuse_to_erase(design: Design, aucs: dict[str, float]) -> None:
 
 def disguised_labels(design: Design) -> list[str]:
     """Call out features that alone tell the classes apart almost without error, beyond what chance allows."""
-    values, found = design.X.to_numpy(), {}
+    values = design.X.to_numpy()
+    found: dict[str, float] = {}
     needed = stats.norm.isf(0.05 / values.shape[1])
     for start in range(0, values.shape[1], _COLUMNS_AT_ONCE):
         auc, z = separation(values[:, start : start + _COLUMNS_AT_ONCE], design.y)
@@ -64,8 +65,8 @@ def disguised_labels(design: Design) -> list[str]:
         (f"{name} (AUC {found[name]:.2f})" for name in sorted(found, key=lambda name: -found[name])), 3
     )
     return [
-        f"May be the label in disguise: {listed}. Each alone separates the classes almost perfectly. If it was "
-        f"used to define {design.target}, remove it from the features, or the score means nothing."
+        f"May be the label in disguise: {listed}. Each alone separates the classes almost perfectly. "
+        f"If it was used to define {design.target}, remove it, or the score means nothing."
     ]
 
 

@@ -76,7 +76,7 @@ def find_column(people: pd.DataFrame, name: str, option: str) -> str:
 def usual_columns(people: pd.DataFrame) -> dict[str, str]:
     """Return the columns that hold age, sex and site, as far as they exist and are not empty."""
     filled = people.columns[people.notna().any()]
-    names = {role: [name for name in (role, _SYNONYMS.get(role)) if name in filled] for role in USUAL}
+    names = {role: [name for name in (role, _SYNONYMS.get(role, role)) if name in filled] for role in USUAL}
     return {role: found[0] for role, found in names.items() if found}
 
 

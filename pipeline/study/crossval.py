@@ -80,10 +80,12 @@ def cross_validate(plan: Plan, workers: Workers, work: Path, device: str) -> Out
             pooled[partition.outer.test] = results[(*prefix, name)].probabilities
         return pooled
 
-    folds = np.zeros((settings.repeats, shape[0]), np.intp)
-    for row, partitions in zip(folds, rounds, strict=True):
+    def numbered(partitions: list[Partition]) -> Ints:
+        fold = np.zeros(shape[0], np.intp)
         for k, partition in enumerate(partitions):
-            row[partition.outer.test] = k
+            fold[partition.outer.test] = k
+        return fold
+
     return Outcome(
         {
             arm.name: np.stack(
@@ -91,11 +93,13 @@ def cross_validate(plan: Plan, workers: Workers, work: Path, device: str) -> Out
             )
             for arm in [*plan.models, *plan.baselines]
         },
-        folds,
+        np.stack([numbered(partitions) for partitions in rounds]),
         [done[lead.name, repeat, k] for repeat in range(settings.repeats) for k in range(settings.folds)],
         pool(done, (lead.name, "site"), sites) if sites else None,
         [
-            scores(own[0].outer.cohort.y, pool(permuted, (n,), dict(enumerate(own)))[None])["auc"]
+            scores(
+                own[0].outer.cohort.y, pool(permuted, (n,), dict(enumerate(own)))[None], numbered(own)[None]
+            )["auc"]
             for n, own in enumerate(shuffles)
         ],
         {arm.name: done[arm.name, "final"].pipeline for arm in plan.models},

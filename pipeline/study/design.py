@@ -153,7 +153,7 @@ def _require_people(people: pd.DataFrame, target: str, classes: list[str], y: In
         if len(members) < fewest:
             raise DataError(
                 f"{where} has {name!r} for only {len(members)} people with features ({some(members)}); "
-                f"{fewest} are needed. Mend those rows, name the classes to keep with --classes, or lower --folds."
+                f"{fewest} are needed. Mend those rows, keep other classes with --classes, or lower --folds."
             )
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from brainbraid.models.blocks import Bools
 from brainbraid.models.evaluation import permute_labels
 from brainbraid.models.folds import deal_people
 from brainbraid.models.registry import make_model
@@ -145,7 +146,7 @@ class Plan:
         return self._partition(self.cohort, everyone, ~everyone, self._seed(3, 0), score_all=True)
 
     def _partition(
-        self, cohort: Cohort, train: Rows, test: Rows, seed: int, score_all: bool = False
+        self, cohort: Cohort, train: Bools, test: Bools, seed: int, score_all: bool = False
     ) -> Partition:
         selection = Selection(self.settings.subsamples, self.settings.max_features, seed, score_all)
         outer = TrainingSet(cohort, np.flatnonzero(train), np.flatnonzero(test), self.adjustment, selection)

@@ -53,9 +53,7 @@ def predict_cohort(
     probabilities = np.full((len(X), len(saved.classes)), np.nan)
     probabilities[scored] = pipeline.predict_proba(X[scored])
 
-    called = np.where(
-        scored, np.array(saved.classes, object)[np.nan_to_num(probabilities).argmax(axis=1)], None
-    )
+    called = pd.Series(np.array(saved.classes)[np.nan_to_num(probabilities).argmax(axis=1)]).where(scored)
     table = (
         key_columns(X.index).assign(prediction=called).join(probability_columns(probabilities, saved.classes))
     )

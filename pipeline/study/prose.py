@@ -22,13 +22,13 @@ _SOURCES = {
     "latent-ensemble": "Zhou et al., 2018",
 }
 _MEASURES = {
-    "T1w": "T1-weighted scans were bias-corrected, segmented into tissues and registered nonlinearly to the ICBM "
-    "2009a template (Fonov et al., 2009), which carried the Harvard-Oxford and Desikan-Killiany regions "
+    "T1w": "T1-weighted scans were bias-corrected, segmented into tissues and registered nonlinearly to the "
+    "ICBM 2009a template (Fonov et al., 2009), which carried the Harvard-Oxford and Desikan-Killiany regions "
     "(Desikan et al., 2006) to each person.",
     "freesurfer": "Morphometric measures were taken from FreeSurfer (Fischl, 2012).",
     "dwi": "Structural networks between 113 Harvard-Oxford regions were made by tractography from {seeds:,} "
     "seeds, as the share of streamlines that {verb} both regions, after {correction}.",
-    "pet": "PET was registered to the T1-weighted scan, and regional uptake was divided by a reference region's.",
+    "pet": "PET was registered to the T1-weighted scan, and uptake was divided by a reference region's.",
 }
 
 
@@ -96,7 +96,7 @@ def methods(plan: Plan, widths: Mapping[str, int], device: str) -> str:
             verb = "end in" if recipe.get("edges") == "ends" else "pass through"
             sentences.append(sentence.format(seeds=recipe.get("seeds", 0), verb=verb, correction=correction))
     sentences.append(
-        f"{design.target} was predicted in {design.groups.max() + 1} people ({len(design.y)} observations) from "
+        f"{design.target} was predicted in {design.groups.max() + 1} people ({len(design.y)} visits) from "
         + _listed([f"{name} ({width:,} features)" for name, width in widths.items()])
         + ". People who lacked a modality were kept."
     )
@@ -120,14 +120,15 @@ def methods(plan: Plan, widths: Mapping[str, int], device: str) -> str:
         f"{name} ({MODELS[name].summary}{'; ' + _SOURCES[name] if name in _SOURCES else ''})"
         for name in settings.models
     ]
-    sentences += [
-        f"{_listed(models)} {'was' if len(models) == 1 else 'were'} fitted on the {'GPU' if device == 'cuda' else 'CPU'} and "
-        f"evaluated by {settings.folds}-fold cross-validation"
-        + (f", repeated {settings.repeats} times" if settings.repeats > 1 else "")
-        + f", stratified by class and grouped by person. Settings were chosen on {settings.inner_folds} inner folds "
-        "(Varma and Simon, 2006), and every step that learns across people was refitted in each outer and inner fold.",
-        f"Intervals come from {RESAMPLES:,} bootstrap samples of people's held-out predictions.",
-    ]
+    repeated = f", repeated {settings.repeats} times" if settings.repeats > 1 else ""
+    sentences.append(
+        f"{_listed(models)} {'was' if len(models) == 1 else 'were'} fitted on the "
+        f"{'GPU' if device == 'cuda' else 'CPU'} and evaluated by {settings.folds}-fold cross-validation"
+        f"{repeated}, stratified by class and grouped by person. Settings were chosen on "
+        f"{settings.inner_folds} inner folds (Varma and Simon, 2006), and every step that learns across "
+        "people was refitted in each outer and inner fold. The AUC compares people within a fold. Intervals "
+        f"come from {RESAMPLES:,} bootstrap samples of people's held-out predictions."
+    )
     if settings.site:
         sentences.append("Each site was also scored by a model trained on the other sites.")
     if settings.permutations:

@@ -43,7 +43,7 @@ def gather_findings(plan: Plan, outcome: Outcome, aucs: dict[str, float], device
     truth = (design.y, design.groups, design.classes)
     held_out = outcome.probabilities[lead]
     ways = results.subgroups(design.people, design.roles, design.present)
-    table, differences = results.score_tables(outcome.probabilities, *truth)
+    table, differences = results.score_tables(outcome.probabilities, *truth, outcome.folds)
     labels = pd.Series(np.array(design.classes)[design.y], design.people.index)
     tables = {
         "scores": table,
@@ -51,7 +51,7 @@ def gather_findings(plan: Plan, outcome: Outcome, aucs: dict[str, float], device
         "differences": differences,
         "patterns": _counts(results.patterns(design.present), labels, design.classes),
         "left_out": key_columns(design.left_out.index).assign(reason=design.left_out.to_numpy()),
-        "roc": results.roc_table(outcome.probabilities, design.y),
+        "roc": results.roc_table(outcome.probabilities, design.y, outcome.folds),
         "calibration": results.calibration_table(held_out, design.y),
         "subgroups": results.subgroup_table(ways, held_out, *truth),
         "confounds": checks.confound_table(design, held_out, aucs),
@@ -59,14 +59,13 @@ def gather_findings(plan: Plan, outcome: Outcome, aucs: dict[str, float], device
         "ranking": results.ranking_table(design, outcome, lead),
     }
     if outcome.site_out is not None:
-        sites = {
-            "all": pd.Series("sites", design.people.index),
-            "site": levels(design.people[design.roles["site"]]),
-        }
-        tables["leave_site_out"] = results.subgroup_table(sites, outcome.site_out[None], *truth)
+        site = levels(design.people[design.roles["site"]])
+        sites = {"all": pd.Series("sites", site.index), "site": site}
+        folds = pd.factorize(site)[0][None]
+        tables["leave_site_out"] = results.subgroup_table(sites, outcome.site_out[None], *truth, folds)
     if (joint := results.representation_table(design, outcome)) is not None:
         tables["representation"] = joint
-    observed, p = scores(design.y, held_out[:1])["auc"], None
+    observed, p = scores(design.y, held_out[:1], outcome.folds[:1])["auc"], None
     if shuffled := outcome.permuted_aucs:
         tables["permutations"] = pd.DataFrame({"permutation": range(1, len(shuffled) + 1), "auc": shuffled})
         p = (1 + sum(auc >= observed for auc in shuffled)) / (1 + len(shuffled))
@@ -136,7 +135,7 @@ def write_validation(
     ways = results.subgroups(people, saved.roles, data.present[rows])
     tables = {
         "scores": table,
-        "roc": results.roc_table({model: held_out}, y[rows]),
+        "roc": results.roc_table({model: held_out}, y[rows], np.zeros(held_out.shape[:2], np.intp)),
         "calibration": results.calibration_table(held_out, y[rows]),
         "subgroups": results.subgroup_table(ways, held_out, *truth),
     }

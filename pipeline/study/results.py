@@ -21,15 +21,15 @@ _CALIBRATION_BINS, _FEWEST_IN_A_BIN = 10, 12
 
 
 def score_tables(
-    probabilities: Mapping[str, Floats], y: Ints, groups: Ints, classes: list[str]
+    probabilities: Mapping[str, Floats], y: Ints, groups: Ints, classes: list[str], folds: Ints | None = None
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return each model's scores, and the first one's paired differences in AUC from the others."""
-    samples = {name: resampled_auc(y, own, groups) for name, own in probabilities.items()}
+    samples = {name: resampled_auc(y, own, groups, folds) for name, own in probabilities.items()}
     positive = classes[1] if len(classes) == 2 else MACRO
     table = pd.DataFrame(
         {"model": name, "n": len(np.unique(groups)), "positive_class": positive}
         | dict(zip(("auc_low", "auc_high"), interval(samples[name]), strict=True))
-        | scores(y, own)
+        | scores(y, own, folds)
         for name, own in probabilities.items()
     )[SCORE_COLUMNS]
     lead, *others = probabilities
@@ -69,7 +69,12 @@ def subgroups(people: pd.DataFrame, roles: Mapping[str, str], present: pd.DataFr
 
 
 def subgroup_table(
-    ways: Mapping[str, pd.Series], probabilities: Floats, y: Ints, groups: Ints, classes: list[str]
+    ways: Mapping[str, pd.Series],
+    probabilities: Floats,
+    y: Ints,
+    groups: Ints,
+    classes: list[str],
+    folds: Ints | None = None,
 ) -> pd.DataFrame:
     """Score one model within each level. The AUC of a level with one class is n/a."""
     rows = []
@@ -77,18 +82,27 @@ def subgroup_table(
         for level in sorted(values.dropna().unique()):
             own = (values == level).to_numpy() & np.isfinite(probabilities).all(axis=(0, 2))
             if own.any():
-                row = score_tables({"": probabilities[:, own]}, y[own], groups[own], classes)[0].iloc[0]
+                own_folds = None if folds is None else folds[:, own]
+                row = score_tables({"": probabilities[:, own]}, y[own], groups[own], classes, own_folds)[
+                    0
+                ].iloc[0]
                 rows.append({"by": way, "level": level, **row.drop(["model", "positive_class"])})
     return pd.DataFrame(rows, columns=["by", "level", "n", *SCORE_COLUMNS[3:]])
 
 
-def roc_table(probabilities: Mapping[str, Floats], y: Ints) -> pd.DataFrame:
-    """Return each model's ROC curve, averaged over repeats and, of more than two, over the classes."""
+def roc_table(probabilities: Mapping[str, Floats], y: Ints, folds: Ints) -> pd.DataFrame:
+    """Return each model's ROC curve, averaged over the folds and, of more than two, over the classes."""
     grid = np.linspace(0, 1, 201)
     curves = []
     for name, repeats in probabilities.items():
         labels = [1] if repeats.shape[-1] == 2 else np.unique(y)
-        each = [np.interp(grid, *roc_curve(y == k, own[:, k])[:2]) for own in repeats for k in labels]
+        each = [
+            np.interp(grid, *roc_curve(y[rows] == label, own[rows, label])[:2])
+            for own, fold in zip(repeats, folds, strict=True)
+            for rows in (fold == number for number in np.unique(fold))
+            for label in labels
+            if 0 < np.mean(y[rows] == label) < 1
+        ]
         rates = {"false_positive_rate": [0, *grid], "true_positive_rate": [0, *np.mean(each, axis=0)]}
         curves.append(pd.DataFrame({"model": name, **rates}))
     return pd.concat(curves, ignore_index=True)

@@ -64,7 +64,7 @@ def load_study(study: Path, model: str | None = None) -> tuple[SavedStudy, str, 
     folder = model_folder(study)
     content = read_versioned(folder / MODEL_DESCRIPTION, "model")
     try:
-        saved = SavedStudy(**content | {"covariates": [Covariate(**own) for own in content["covariates"]]})
+        saved = SavedStudy(covariates=[Covariate(**own) for own in content.pop("covariates")], **content)
     except (KeyError, TypeError) as error:
         raise DataError(f"{folder / MODEL_DESCRIPTION} is damaged: {error}.") from None
     name = model or saved.models[0]

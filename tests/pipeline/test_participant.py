@@ -1,0 +1,220 @@
+"""The runner and the group level, on a tiny workflow that stands in for the imaging ones."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from nipype import Workflow
+
+from brainbraid.pipeline.errors import DataError
+from brainbraid.pipeline.features import read_features
+from brainbraid.pipeline.group import build_group
+from brainbraid.pipeline.kinds import Kind
+from brainbraid.pipeline.participant import ParticipantRun, process_participant
+from brainbraid.pipeline.quality import find_outliers
+from brainbraid.pipeline.records import Record, ScanId, read_records
+from brainbraid.pipeline.tables import read_table
+from brainbraid.pipeline.workers import WorkerDiedError, Workers
+from brainbraid.workflows.diffusion.settings import DiffusionSettings
+from brainbraid.workflows.nodes import ports, step
+from brainbraid.workflows.products import Derivative, Product
+from brainbraid.workflows.scans import ANATOMY_FILES, ScanError
+
+
+def measure(scans, settings, folder):
+    """The "image" is a number, which becomes every measure."""
+    text = scans[0].path.read_text()
+    if not text.isdigit():
+        raise ScanError(f"{scans[0].path.name} holds <b>{text}")
+    table = folder / "table.tsv"
+    if settings:
+        table.write_text(f"name\tA\tB\tC\nA\t0\t{text}\tn/a\nB\t{text}\t0\t7\nC\tn/a\t7\t0\n")
+        names = {f"desc-{tracker}_relmat.tsv": f"connectome_{tracker}" for tracker in settings.trackers}
+    else:
+        table.write_text(f"name\tvolume\nA\t{text}\nB\tn/a\n")
+        names = dict.fromkeys(ANATOMY_FILES.values()) | {"volumes.tsv": "t1_volume"}
+    derivatives = tuple(Derivative(name, table, modality=modality) for name, modality in names.items())
+    return Product(derivatives, covariates={} if settings else {"head_size": 10.0 * int(text)})
+
+
+@pytest.fixture
+def cohort(tmp_path, monkeypatch):
+    class Cohort:
+        bids, out = tmp_path / "bids", tmp_path / "out"
+
+        def __init__(self):
+            self.built = []
+
+        def add(self, name, content):
+            folders = [part for part in name.split("_") if part.startswith(("sub-", "ses-"))]
+            path = self.bids.joinpath(*folders, "dwi" if name.endswith("dwi") else "anat", f"{name}.nii.gz")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(str(content))
+            for ending in ("bval", "bvec") if name.endswith("dwi") else ():
+                path.with_name(f"{name}.{ending}").write_text("0 " + "1000 " * 8)
+            return path
+
+        def run(self, label, trackers=("pico",), seeds=10, **options):
+            self.built.clear()
+            settings = {"dwi": DiffusionSettings(trackers=trackers, seeds=seeds)}
+            records = process_participant(ParticipantRun(self.bids, self.out, settings, **options), label)
+            return {record.scan.name: record for record in records}
+
+    own = Cohort()
+
+    def build(kind, scans, settings=None, **others):
+        own.built.append(kind.datatype)
+        workflow = Workflow("stand_in")
+        workflow.connect(
+            step(measure, scans=scans, settings=settings), "out", ports("outputnode", ["product"]), "product"
+        )
+        return workflow
+
+    monkeypatch.setattr(Kind, "build", build)
+    own.bids.mkdir()
+    (own.bids / "dataset_description.json").write_text('{"Name": "x", "BIDSVersion": "1.9.0"}')
+    (own.bids / "participants.tsv").write_text("participant_id\tsite\nsub-1\t<i>A\nsub-2\tB\nsub-3\tB\n")
+    return own
+
+
+def test_a_rerun_redoes_only_what_changed(cohort):
+    t1w, dwi = cohort.add("sub-1_T1w", 1), cohort.add("sub-1_dwi", 2)
+    first = cohort.run("1")
+    assert cohort.built == ["anat", "dwi"]
+    t1w.touch()
+    assert cohort.run("1") == first
+    assert cohort.built == []
+    for change, redone in (
+        (lambda: dwi.write_text("3"), ["dwi"]),
+        (lambda: t1w.write_text("4"), ["anat", "dwi"]),
+        ((cohort.out / first["sub-1_dwi"].tables["connectome_pico"]).unlink, ["dwi"]),
+    ):
+        change()
+        cohort.run("1")
+        assert cohort.built == redone
+    cohort.run("1", seeds=20)
+    assert cohort.built == ["dwi"]
+
+
+def test_asking_for_another_tracker_keeps_the_first(cohort):
+    cohort.add("sub-1_dwi", 2)
+    cohort.run("1")
+    assert set(cohort.run("1", trackers=("hough",))["sub-1_dwi"].tables) == {
+        "connectome_pico",
+        "connectome_hough",
+    }
+    cohort.run("1")
+    assert cohort.built == []
+
+
+def test_a_bad_scan_fails_alone_and_loses_nothing(cohort):
+    cohort.add("sub-1_T1w", 1)
+    dwi = cohort.add("sub-1_dwi", 2)
+    matrix = cohort.out / cohort.run("1")["sub-1_dwi"].tables["connectome_pico"]
+    dwi.write_text("rubbish")
+    assert [record.status for record in cohort.run("1").values()] == ["done", "failed"]
+    assert matrix.exists()
+    assert not (build_group(cohort.bids, cohort.out) / "connectome_pico.tsv").exists()
+    status = read_table(cohort.out / "status.tsv").set_index(["participant_id", "scan"])
+    assert status.loc["sub-1", "dwi"]["reason"] == "sub-1_dwi.nii.gz holds <b>rubbish"
+    assert status.loc["sub-1", "pet"]["status"] == "absent"
+    for page in ("sub-1.html", "group.html"):
+        assert "holds &lt;b&gt;rubbish" in (cohort.out / page).read_text()
+    dwi.write_text("2")
+    assert cohort.run("1")["sub-1_dwi"].status == "done"
+    assert cohort.built == []
+
+
+def test_a_visit_without_a_t1w_borrows_the_nearest(cohort):
+    cohort.add("sub-1_ses-1_T1w", 1)
+    cohort.add("sub-1_ses-2_dwi", 2)
+    assert cohort.run("1", sessions=("2",))["sub-1_ses-2_dwi"].facts["T1w used"] == "sub-1_ses-1_T1w"
+
+
+def test_a_scan_that_was_removed_leaves_the_tables(cohort):
+    cohort.add("sub-1_T1w", 1)
+    dwi = cohort.add("sub-1_dwi", 2)
+    cohort.run("1")
+    features = build_group(cohort.bids, cohort.out)
+    dwi.unlink()
+    cohort.run("1")
+    assert [record.status for record in read_records(cohort.out, "1")] == ["done", "absent"]
+    assert list(read_features(build_group(cohort.bids, cohort.out)).present) == ["t1_volume"]
+    assert not (features / "connectome_pico.tsv").exists()
+
+
+def test_group_keeps_incomplete_people_and_takes_the_commonest_acquisition(cohort):
+    scans = {"1_T1w": 1, "2_T1w": 2, "1_acq-a_dwi": 3, "1_acq-b_dwi": 4, "3_acq-b_dwi": 5}
+    for name, value in scans.items():
+        cohort.add(f"sub-{name}", value)
+    for label in "123":
+        cohort.run(label)
+    data = read_features(build_group(cohort.bids, cohort.out))
+    assert data.X.columns[:3].tolist() == [f"connectome_pico:{edge}" for edge in ("A--B", "A--C", "B--C")]
+    assert data.X.fillna(-1).to_numpy().tolist() == [
+        [4, -1, 7, 1, -1],
+        [-1, -1, -1, 2, -1],
+        [5, -1, 7, -1, -1],
+    ]
+    assert data.people["head_size"].fillna("").tolist() == ["10", "20", ""]
+    described = json.loads((cohort.out / "features" / "features.json").read_text())
+    assert described["modalities"]["connectome_pico"]["scans"] == ["sub-1_acq-b_dwi", "sub-3_acq-b_dwi"]
+    data = read_features(build_group(cohort.bids, cohort.out, filters={"dwi": {"acq": ("a",)}}))
+    assert data.X["connectome_pico:A--B"].dropna().tolist() == [3]
+
+
+def test_group_keeps_what_the_user_added(cohort):
+    cohort.add("sub-1_T1w", 1)
+    cohort.run("1")
+    features = build_group(cohort.bids, cohort.out)
+    (features / "blood.tsv").write_text("participant_id\tabeta\nsub-2\t3\n")
+    read_table(features / "participants.tsv").assign(dx=["a", "b", "c"]).to_csv(
+        features / "participants.tsv", sep="\t"
+    )
+    data = read_features(build_group(cohort.bids, cohort.out))
+    assert data.people["dx"].tolist() == ["a", "b", "c"]
+    assert list(data.present) == ["blood", "t1_volume"]
+
+
+def test_group_refuses_to_mix_settings(cohort):
+    for label, seeds in (("1", 10), ("2", 20)):
+        cohort.add(f"sub-{label}_dwi", 1)
+        cohort.run(label, seeds=seeds)
+    with pytest.raises(DataError, match="seeds 10 against 20"):
+        build_group(cohort.bids, cohort.out)
+
+
+def test_outliers_are_judged_within_their_site():
+    values = {"A": [10, 11, 12, 13, 14, 15, 16, 52], "B": [50, 51, 52, 53, 54, 55, 56, 57]}
+    sites = {(f"sub-{site}{k}", ""): site for site in values for k in range(8)}
+    records = [
+        Record(ScanId(f"{site}{k}", None, "T1w"), "done", metrics={"noise": value})
+        for site, own in values.items()
+        for k, value in enumerate(own)
+    ]
+    assert find_outliers(records, sites)["scan"].tolist() == ["sub-A7_T1w"]
+
+
+def test_a_killed_worker_takes_down_only_its_own_job():
+    def job(number):
+        if number == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return os.environ["OMP_NUM_THREADS"]
+
+    with Workers(2, 3) as workers:
+        results = dict(workers.map(job, range(4)))
+    assert isinstance(results.pop(1), WorkerDiedError)
+    assert results == {0: "3", 2: "3", 3: "3"}
+
+
+def test_stats_files_and_a_participants_table_are_enough_for_group(shared, tmp_path, brainbraid):
+    subjects = shared / "freesurfer" / "v7.4.1"
+    assert brainbraid(subjects, tmp_path, "group", "--fs-measures", "dk136")[0] == 0
+    table = pd.read_csv(tmp_path / "features" / "freesurfer.tsv", sep="\t", index_col=0)
+    assert table.shape == (50, 136)
+    stats = Path(subjects / "sub-001" / "stats" / "lh.aparc.stats").read_text().splitlines()
+    cuneus = next(line.split() for line in stats if line.startswith("cuneus"))
+    assert table.loc["sub-001", "lh_cuneus_thickness"] == float(cuneus[4])
