@@ -111,7 +111,7 @@ def _unmatched(path: Path, table: pd.DataFrame, listed: Collection[str]) -> list
     loose = {_loosely(person): person for person in listed if person not in own}
     if twin := next((person for person in unlisted if _loosely(person) in loose), None):
         raise DataError(
-            f"{path} has {twin} where the participants table has {loose[_loosely(twin)]}. Spell the ids alike: "
+            f"{path} has {twin} where the participants table has {loose[_loosely(twin)]}. Spell ids alike: "
             "a spreadsheet drops leading zeros unless the column is formatted as text."
         )
     if len(unlisted) == len(own):

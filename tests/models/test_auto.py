@@ -1,0 +1,62 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import softmax
+from sklearn.linear_model import RidgeClassifier
+from sklearn.metrics import log_loss, roc_auc_score
+
+from brainbraid.models import AutoFusion
+from brainbraid.models.dual_ridge import DualRidge
+from brainbraid.models.stacking import stack
+
+
+def cohort(n, seed, noise=0):
+    """Three modalities that see one hidden score, each through its own noise."""
+    rng = np.random.default_rng(seed)
+    y = rng.integers(2, size=n)
+    hidden = 1.6 * y + rng.normal(size=n)
+    blocks = {name: rng.normal(size=(n, 6)) + 0.6 * hidden[:, None] for name in "abc"}
+    blocks["noise"] = rng.normal(size=(n, noise))
+    return pd.concat([pd.DataFrame(v).add_prefix(f"{name}:") for name, v in blocks.items()], axis=1), y
+
+
+def test_stacking_finds_the_true_weights_of_a_large_cohort_and_stays_even_in_a_small_one():
+    rng = np.random.default_rng(0)
+    evidence, truth = rng.normal(size=(20_000, 3, 3)), np.array([1.5, 0.5, 0.0])
+    y = (softmax(truth @ evidence, axis=1).cumsum(axis=1) < rng.random((20_000, 1))).sum(axis=1)
+    np.testing.assert_allclose(stack(evidence, np.zeros(3), y, np.ones(20_000)), truth, atol=0.05)
+    assert np.ptp(stack(evidence[:8], np.zeros(3), y[:8], np.ones(8))) < 0.3
+
+
+def test_dual_ridge_is_scikit_learns_ridge_classifier():
+    X, y = cohort(40, 0, noise=100)
+    ours = DualRidge(0.5, calibration=[1, 0, 0]).fit(X, y)
+    theirs = RidgeClassifier(0.5 * X.shape[1]).fit(ours.encoder_.encode(X).matrix, y)
+    np.testing.assert_allclose(ours.coef_[1] - ours.coef_[0], theirs.coef_.ravel(), atol=1e-10)
+
+
+def test_a_wide_block_of_noise_costs_little_and_gets_little_weight():
+    (X, y), (new, truth) = cohort(150, 0, noise=3000), cohort(1000, 1, noise=3000)
+    with_noise = AutoFusion(n_subsamples=50).fit(X, y)
+    without = AutoFusion().fit(X.iloc[:, :18], y)
+    aucs = [roc_auc_score(truth, model.predict_proba(new)[:, 1]) for model in (with_noise, without)]
+    assert aucs[0] > aucs[1] - 0.02
+    assert with_noise.modality_importances_["noise"] < 0.25
+
+
+@pytest.mark.parametrize("kept", ["a", "bc", "abc"])
+def test_a_pattern_that_nobody_had_is_calibrated(kept):
+    (X, y), (new, truth) = cohort(600, 0), cohort(5000, 1)
+    columns = [name for name in X if name[0] in kept]
+    p = AutoFusion().fit(X, y).predict_proba(new[columns])[:, 1]
+    specialist = AutoFusion().fit(X[columns], y).predict_proba(new[columns])[:, 1]
+    assert log_loss(truth, p) < log_loss(truth, specialist) + 0.005
+    assert abs(truth[p > 0.7].mean() - p[p > 0.7].mean()) < 0.04
+
+
+def test_the_absence_of_a_modality_is_no_evidence():
+    rng = np.random.default_rng(0)
+    y = np.arange(400) % 2
+    X = pd.DataFrame(rng.normal(size=(400, 4)), columns=["a:0", "a:1", "b:0", "b:1"])
+    X.loc[rng.random(400) < np.where(y, 0.1, 0.8), ["b:0", "b:1"]] = np.nan
+    assert roc_auc_score(y, AutoFusion().fit(X, y).predict_proba(X)[:, 1]) < 0.62
