@@ -27,6 +27,7 @@ from brainbraid.models.deep.teachers import Subset, Teacher, run_subset, subset_
 from brainbraid.models.folds import Training
 
 _MIN_ROWS = 10  # for a network on several modalities
+_FINE_TUNING = 0.3  # of the learning rate, for a network that starts from its teachers
 _MAX_PATTERNS = 3  # that get a student of their own, besides the complete one
 
 
@@ -96,7 +97,7 @@ class TeacherStudent(DeepClassifier):
     Departures: the divergence runs in Hinton's direction, not that of Eq. 6.5. Each branch starts from the
     weights of its modality's teacher. The commonest incomplete patterns of modalities get a student too,
     so nobody in training needs to have them all. A new person goes to the best network, teacher or student,
-    that their modalities allow: the one whose held-out gain, less its standard error, is highest.
+    that their modalities allow, judged on held-out people.
 
     Parameters
     ----------
@@ -117,7 +118,7 @@ class TeacherStudent(DeepClassifier):
         Each network's `modalities` (joined by "+"), held-out `gain` and `role`: teacher, pruned or student.
     """
 
-    imitation: float = 0.5
+    imitation: float = 0.2
     temperature: float = 2.0
     prune: float = 0.6
     max_teachers: int = 3
@@ -159,7 +160,11 @@ class TeacherStudent(DeepClassifier):
             takers = [school for school, subsets in zip(schools, wanted, strict=True) if subset in subsets]
             network = self._network(subset_widths(task.widths, subset), task.n_classes)
             ensembles = [s.ensemble if len(subset) == 1 else self._pupils(s, subset, task) for s in takers]
-            for school, teacher in zip(takers, train_teachers(network, subset, ensembles, task), strict=True):
+            rate = self.learning_rate * (1 if len(subset) == 1 else _FINE_TUNING)
+            lesson = replace(task, schedule=replace(task.schedule, learning_rate=rate))
+            for school, teacher in zip(
+                takers, train_teachers(network, subset, ensembles, lesson), strict=True
+            ):
                 school.trained[subset] = teacher
 
     def _pupils(self, school: _School, subset: Subset, task: Task) -> Ensemble:
@@ -226,8 +231,21 @@ class TeacherStudent(DeepClassifier):
 
 
 def _ranked_networks(school: _School) -> list[State]:
-    """Every network, pruned ones too, since somebody may have nothing else. The surest gain comes first."""
-    ranked = sorted(school.trained.items(), key=lambda item: item[1].error - item[1].gain)
+    """Every network, pruned ones too, since somebody may have nothing else. The best comes first.
+
+    A larger network has fewer people, so its own gain is too noisy to rank by. It is compared with the best
+    of its parts on the people they share, and comes first unless it is worse by a standard error.
+    """
+    merit: dict[Subset, float] = {}
+    for subset in sorted(school.trained, key=len):
+        network = school.trained[subset]
+        merit[subset] = network.gain
+        if parts := [part for part in merit if set(part) < set(subset)]:
+            best = max(parts, key=merit.__getitem__)
+            lead = network.held_out - school.trained[best].held_out
+            if len(lead := lead[np.isfinite(lead)]):
+                merit[subset] = merit[best] + lead.mean() + lead.std() / np.sqrt(len(lead))
+    ranked = sorted(school.trained.items(), key=lambda item: -merit[item[0]])
     roles = dict.fromkeys(school.kept, "teacher") | dict.fromkeys(school.students, "student")
     return [
         {

@@ -36,7 +36,7 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "square": lambda z: torch.addcmul(z, z, z, value=0.25),  # (1 + z / 2)^2 - 1
 }
 # Loadings per unit of weight: they take smaller steps than the classifier, which starts from nothing.
-_LOADING = 0.25
+_LOADING = 0.15
 
 
 class FactorNetwork(Network):
@@ -56,7 +56,7 @@ class FactorNetwork(Network):
     ) -> None:
         layout = layer("output", sizes[-1], n_classes, gain=0.0)
         if hidden:
-            layout |= layer("hidden", sizes[-1], hidden) | {"curve": Slot((hidden, n_classes), 0.0)}
+            layout |= layer("hidden", sizes[-1], hidden, gain=2.0) | {"curve": Slot((hidden, n_classes), 0.0)}
         for m, width in enumerate(widths):
             for level, (below, above) in enumerate(pairwise([width, *sizes])):
                 layout[f"decoder{m}.{level}"] = Slot((above, below), 0.0)
@@ -151,6 +151,7 @@ class CollectiveFactorization(DeepClassifier):
     ridge: float = 0.05
     reconstruction: float = 3.0
     input_noise: float | None = 0.3
+    patience: int = 8
 
     def default_grid(self) -> Grid:
         return super().default_grid() if self.input_noise is None else {"input_noise": [self.input_noise]}

@@ -23,7 +23,7 @@ class Teacher:
     weights: FlatWeights
     logits: Floats  # (members, rows, classes), meaningful for the rows that have the subset
     gain: float  # log likelihood per row, above that of the class shares
-    error: float  # the standard error of the gain
+    held_out: Floats  # each row's log likelihood under the members that held it out; NaN if none did
 
 
 def subset_widths(widths: Sequence[int], subset: Subset) -> list[int]:
@@ -59,12 +59,13 @@ def train_teachers(network: Network, subset: Subset, ensembles: list[Ensemble], 
     return teachers
 
 
-def _held_out_gain(logits: Floats, ensemble: Ensemble) -> tuple[float, float]:
-    """Measured against the class shares of the teacher's own people, who may be an easier group."""
+def _held_out_gain(logits: Floats, ensemble: Ensemble) -> tuple[float, Floats]:
+    """The gain is over the class shares of the teacher's own people, who may be an easier group."""
     y = ensemble[0].y
-    log_p = np.concatenate(
-        [scores[m.held, y[m.held]] for scores, m in zip(log_softmax(logits, axis=2), ensemble, strict=True)]
-    )
+    total, count = np.zeros((2, len(y)))
+    for log_p, member in zip(log_softmax(logits, axis=2), ensemble, strict=True):
+        total[member.held] += log_p[member.held, y[member.held]]
+        count[member.held] += 1
+    held_out = total / np.where(count > 0, count, np.nan)
     rows = ensemble[0].present.all(axis=1)
-    entropy = entr(np.bincount(y[rows]) / rows.sum()).sum()
-    return float(log_p.mean() + entropy), float(log_p.std() / np.sqrt(min(len(log_p), rows.sum())))
+    return float(np.nanmean(held_out) + entr(np.bincount(y[rows]) / rows.sum()).sum()), held_out
