@@ -1,8 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import softmax
-from sklearn.linear_model import RidgeClassifier
+from scipy.special import logit, softmax
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import log_loss, roc_auc_score
 
 from brainbraid.models import AutoFusion
@@ -49,9 +49,11 @@ def test_a_pattern_that_nobody_had_is_calibrated(kept):
     (X, y), (new, truth) = cohort(600, 0), cohort(5000, 1)
     columns = [name for name in X if name[0] in kept]
     p = AutoFusion().fit(X, y).predict_proba(new[columns])[:, 1]
-    specialist = AutoFusion().fit(X[columns], y).predict_proba(new[columns])[:, 1]
-    assert log_loss(truth, p) < log_loss(truth, specialist) + 0.005
-    assert abs(truth[p > 0.7].mean() - p[p > 0.7].mean()) < 0.04
+    # The mean of the features is sufficient here, so this is the best that the training set allows.
+    ideal = LogisticRegression(C=100).fit(X[columns].mean(axis=1).to_frame(), y)
+    best = ideal.predict_proba(new[columns].mean(axis=1).to_frame())[:, 1]
+    assert log_loss(truth, p) < log_loss(truth, best) + 0.015
+    assert np.polyfit(logit(best), logit(p), 1)[0] == pytest.approx(1, abs=0.1)
 
 
 def test_the_absence_of_a_modality_is_no_evidence():
