@@ -199,8 +199,8 @@ class ConfoundRegression(FrameTransformer):
         return design
 
     def _site_members(self, covariates: Floats, centre: Floats) -> Floats:
-        members: Floats = (covariates[:, self._sites()] > 0) * (centre[self._sites()] > 0).astype(np.float64)
-        return members
+        sites = self._sites()
+        return np.where((covariates[:, sites] > 0) & (centre[sites] > 0), 1.0, 0.0)
 
     def _fit_modality(
         self, values: NDArray[Any], design: Floats, fitted: Bools, applies: Bools, where: Ints

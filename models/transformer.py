@@ -20,9 +20,10 @@ class FrameTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=No
         if frame.empty:
             raise ValueError(f"X has {len(frame)} rows and {frame.shape[1]} columns, but needs one of each.")
         self.n_features_in_ = frame.shape[1]
-        vars(self).pop("feature_names_in_", None)
         if has_names(X):
             self.feature_names_in_ = frame.columns.to_numpy(dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         return frame
 
     def _columns(self) -> pd.Index:

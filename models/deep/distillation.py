@@ -23,7 +23,14 @@ from brainbraid.models.deep.network import (
     cross_entropy,
     log_probabilities,
 )
-from brainbraid.models.deep.teachers import Subset, Teacher, run_subset, subset_widths, train_teachers
+from brainbraid.models.deep.teachers import (
+    Subset,
+    Teacher,
+    have_subset,
+    run_subset,
+    subset_widths,
+    train_teachers,
+)
 from brainbraid.models.folds import Training
 
 _MIN_ROWS = 10  # for a network on several modalities
@@ -62,7 +69,7 @@ class _School:
     def can_learn(self, subset: Subset) -> bool:
         """Whether enough people have these modalities, with every class among them."""
         first = self.ensemble[0]
-        y = first.y[first.present[:, subset].all(axis=1)]
+        y = first.y[have_subset(first.present, subset)]
         return len(y) >= _MIN_ROWS and len(np.unique(y)) == len(np.unique(first.y))
 
     def candidates(self, level: int) -> list[Subset]:
@@ -203,10 +210,11 @@ class TeacherStudent(DeepClassifier):
         widths, members = state["widths"], len(state["networks"][0]["weights"])
         logits = x.new_zeros(members, len(x), state["n_classes"])
         joint = x.new_zeros(members, len(x), len(widths), self.width)
-        waiting, described = np.ones(len(x), bool), set()
+        waiting = np.ones(len(x), bool)
+        described: set[int] = set()
         for entry in state["networks"]:
             subset = entry["subset"]
-            served = waiting & present[:, subset].all(axis=1)
+            served = waiting & have_subset(present, subset)
             if not served.any() and described.issuperset(subset):
                 continue
             network = self._network(subset_widths(widths, subset), state["n_classes"])

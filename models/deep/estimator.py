@@ -228,7 +228,10 @@ def train_ensembles(network: Network, ensembles: Sequence[Ensemble], schedule: S
 
 def run(network: Network, weights: FlatWeights, x: Tensor, present: Bools) -> Output:
     """Apply an ensemble to rows that all members share, or to (members, rows, features) of their own."""
-    shared = x, torch.tensor(present, dtype=x.dtype), torch.tensor(number_patterns(present))
-    batch = Batch(*(t.expand(len(weights), *t.shape[-n:]) for t, n in zip(shared, (2, 2, 1), strict=True)))
+    batch = Batch(
+        x.expand(len(weights), -1, -1),
+        torch.tensor(present, dtype=x.dtype).expand(len(weights), -1, -1),
+        torch.tensor(number_patterns(present)).expand(len(weights), -1),
+    )
     with one_thread():
         return network.forward(network.unpack(torch.tensor(weights, dtype=x.dtype)), batch)

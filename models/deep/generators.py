@@ -24,12 +24,10 @@ def bottleneck_cohort(
     y = rng.permutation(n) % 2
     signal = rng.standard_normal((n, useful)) + (y[:, None] - 0.5)
     views = []
-    for distort, cluster in (
-        (lambda d: np.tanh(np.tanh(d)) + 0.1, n // 3),
-        (lambda d: expit(d) - 0.5, n // 6),
-    ):
+    for view, cluster in enumerate((n // 3, n // 6)):
         centres = np.where(rng.permutation(n) < cluster, 1.0, -1.0)
-        clean = distort(np.hstack([signal, rng.standard_normal((n, extra)) + centres[:, None]]))
+        source = np.hstack([signal, rng.standard_normal((n, extra)) + centres[:, None]])
+        clean = np.tanh(np.tanh(source)) + 0.1 if view == 0 else expit(source) - 0.5
         views.append(clean + np.sqrt(noise * np.abs(clean).max()) * rng.standard_normal(clean.shape))
     return as_modalities(views), y
 

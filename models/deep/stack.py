@@ -185,7 +185,8 @@ def _train_stack(
 
 def _shuffle(rows: Ints, count: int, rng: np.random.Generator) -> Ints:
     """`count` of the rows in random order, repeating none before all were used."""
-    return np.concatenate([rng.permutation(rows) for _ in range(math.ceil(count / len(rows)))])[:count]
+    passes: Ints = np.concatenate([rng.permutation(rows) for _ in range(math.ceil(count / len(rows)))])
+    return passes[:count]
 
 
 def _pad(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:

@@ -26,6 +26,10 @@ class Teacher:
     held_out: Floats  # each row's log likelihood under the members that held it out; NaN if none did
 
 
+def have_subset(present: Bools, subset: Subset) -> Bools:
+    return np.asarray(present[:, subset].all(axis=1))
+
+
 def subset_widths(widths: Sequence[int], subset: Subset) -> list[int]:
     return [widths[modality] for modality in subset]
 
@@ -47,7 +51,7 @@ def train_teachers(network: Network, subset: Subset, ensembles: list[Ensemble], 
     x = {key: subset_columns(torch.from_numpy(a), task.widths, subset).numpy() for key, a in sources.items()}
     narrowed = [
         [
-            restrict(replace(m, x=x[id(m.x)], present=m.present[:, subset]), m.present[:, subset].all(axis=1))
+            restrict(replace(m, x=x[id(m.x)], present=m.present[:, subset]), have_subset(m.present, subset))
             for m in ensemble
         ]
         for ensemble in ensembles
