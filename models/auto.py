@@ -1,6 +1,7 @@
 """The default model: an ensemble that is weighed anew for each pattern of modalities."""
 
 from collections.abc import Iterable, Sequence
+from itertools import starmap
 from typing import Any, Self
 
 import numpy as np
@@ -74,7 +75,7 @@ class AutoFusion(FusionClassifier):
 
         They are taken one at a time, so a generator keeps only one wide split in memory.
         """
-        folds = ((encode_split(self, split, classes), own) for split, own in splits)
+        folds = starmap(lambda split, own: (encode_split(self, split, classes), own), splits)
         model: Self = clone(self).set_params(ensemble=find_ensemble(folds), stable=list(stable))
         return model
 

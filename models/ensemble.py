@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from brainbraid.models.base import expand
+from brainbraid.models.base import Settings, expand
 from brainbraid.models.blocks import Bools, Floats, same_featured
 from brainbraid.models.calibration import best_calibrated
 from brainbraid.models.dual_ridge import DualRidge
@@ -33,22 +33,15 @@ WIDE = "DualRidge"
 def find_ensemble(folds: Iterable[tuple[Fold, Sequence[str]]]) -> dict[str, Any]:
     """Tune every member, and gather its evidence on the held-out rows of all folds."""
     narrow: list[Fold] = []
-    dense = DualRidge()
-    candidates = expand(dense.default_grid())
+    candidates = expand(DualRidge().default_grid())
     wide_scores: dict[str, dict[int, Floats]] = {}
     for fold, stable in folds:
-        columns = fold.train.blocks.columns
-        kept = among(columns, stable)
-        for name in columns:
-            if len(kept[name]) < len(columns[name]) and (own := restrict_fold(fold, {name: columns[name]})):
-                wide_scores.setdefault(name, {})[len(narrow)] = dense._grid_logits(candidates, [own])[0]
-        narrow.append(
-            replace(
-                fold,
-                train=replace(fold.train, blocks=restrict(fold.train.blocks, kept)),
-                test=restrict(fold.test, kept),
-            )
-        )
+        kept = among(fold.train.blocks.columns, stable)
+        for name, scores in _dense_scores(fold, kept, candidates).items():
+            wide_scores.setdefault(name, {})[len(narrow)] = scores
+        train = replace(fold.train, blocks=restrict(fold.train.blocks, kept))
+        narrow.append(replace(fold, train=train, test=restrict(fold.test, kept)))
+        del fold  # before the next is made
     modalities = sorted({name for fold in narrow for name in fold.train.blocks.columns})
 
     members, evidence = [], []
@@ -61,8 +54,10 @@ def find_ensemble(folds: Iterable[tuple[Fold, Sequence[str]]]) -> dict[str, Any]
         if not sum(len(fold.test) for fold in usable.values()):
             continue
         if member["model"] == WIDE:
-            scores = wide_scores[member["modalities"][0]]
-            settings, logits = best_calibrated(candidates, [scores[k] for k in usable], list(usable.values()))
+            by_fold = wide_scores[member["modalities"][0]]
+            settings, logits = best_calibrated(
+                candidates, [by_fold[k] for k in usable], list(usable.values())
+            )
         else:
             model = estimator_class(member["model"])()
             settings, logits = model._search(model.default_grid(), list(usable.values()))
@@ -79,6 +74,15 @@ def find_ensemble(folds: Iterable[tuple[Fold, Sequence[str]]]) -> dict[str, Any]
         "evidence": np.stack(evidence, axis=1) if evidence else np.zeros((len(y), 0, n_classes)),
         "present": np.concatenate([presence(fold.test, modalities) for fold in narrow]),
         "y": y,
+    }
+
+
+def _dense_scores(fold: Fold, kept: Columns, candidates: Sequence[Settings]) -> dict[str, Floats]:
+    """The held-out scores of each wide modality on all of its features."""
+    return {
+        name: DualRidge()._grid_logits(candidates, [own])[0]
+        for name, columns in fold.train.blocks.columns.items()
+        if len(kept[name]) < len(columns) and (own := restrict_fold(fold, {name: columns}))
     }
 
 

@@ -37,7 +37,7 @@ def restrict(blocks: Blocks, columns: Columns) -> Blocks:
         else values[name][:, pd.Index(blocks.columns[name]).get_indexer(names)]
         for name, names in columns.items()
     ]
-    return Blocks(columns, np.hstack(parts), presence(blocks, list(columns)))
+    return Blocks(columns, np.hstack(parts) if len(parts) > 1 else parts[0], presence(blocks, list(columns)))
 
 
 def restrict_training(data: Training, columns: Columns) -> Training | None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow
 
 from brainbraid.pipeline.errors import DataError, NoInputError, UsageError
 from brainbraid.pipeline.formats import read_versioned
@@ -72,6 +73,7 @@ def read_features(
         raise NoInputError(f"{folder} has no participants.tsv, which gives each person's label.")
     tables = {name: _read_modality(paths[name], name) for name in sorted(set(modalities or paths))}
 
+    pyarrow.default_memory_pool().release_unused()
     listed = set(read_people(folder).index.get_level_values(0)) if listing else set()
     notes = [
         note for name, table in tables.items() if listing for note in _unmatched(paths[name], table, listed)
