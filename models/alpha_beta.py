@@ -28,21 +28,21 @@ class MixedSources:
     """
 
     features: Sequence[Tensor]  # per source, (sets, rows, features)
-    tasks: Tensor  # (sets, 1, tasks, sources): 1 where the task has the source
+    gains: Tensor  # (sets, 1, tasks, sources): the task's number of sources, or 0 for one that it lacks
     linear: ClassVar[bool] = False
 
     def forward(self, parts: Parts) -> tuple[Tensor, Pullback]:
         beta, intercepts, alpha = parts
         betas = beta.split([features.shape[2] for features in self.features], 3)
         each = torch.stack(list(map(apply, betas, self.features)), 3)
-        mixing = (alpha * self.tasks)[:, :, None]
+        mixing = (alpha * self.gains)[:, :, None]
 
         def pullback(residual: Tensor) -> Parts:
             residual = residual.unflatten(3, (alpha.shape[2], -1))
             return (
                 torch.cat(list(map(correlate, (mixing.mT @ residual).unbind(3), self.features)), 3),
                 residual.sum(4),
-                (residual @ each.mT).sum(2) * self.tasks,
+                (residual @ each.mT).sum(2) * self.gains,
             )
 
         return (mixing @ each + intercepts[..., None]).flatten(3), pullback
@@ -52,13 +52,14 @@ class MixedSources:
 class AlphaBeta(PenalisedClassifier):
     """The alpha-beta model (Ye, "Multi-Source Visual Analytics").
 
-    Source s has one weight vector beta_s. Task t, a pattern of modalities, scores a person as
-    sum_s alpha_ts x_s . beta_s + b_t, and learns from everyone who has its sources. Minimises the mean over
-    tasks of each task's mean log loss, plus lambda times a penalty on beta, with |alpha_t|_1 <= 1.
+    Source s has one weight vector beta_s. Task t, a pattern of m_t modalities, scores a person as
+    m_t sum_s alpha_ts x_s . beta_s + b_t, and learns from everyone who has its sources. Minimises the mean
+    over tasks of each task's mean log loss, plus lambda times a penalty on beta, with |alpha_t|_1 <= 1.
 
-    Departures: `patterns.find_tasks` and `patterns.nearest_task` place people whose pattern is rare, has
-    one class or is new. From an even alpha, each step moves alpha and beta together instead of solving them
-    in turn; that also never raises the objective, and ends where neither alone can improve.
+    Departures: the factor m_t lets evidence add up; without it, a person with three sources can be scored
+    no more firmly than a person with one. `patterns.find_tasks` and `patterns.nearest_task` place people
+    whose pattern is rare, has one class or is new. After solving beta at an even alpha, each step moves
+    both; like solving them in turn, that never raises the objective and ends where neither can improve.
 
     Parameters
     ----------
@@ -69,7 +70,7 @@ class AlphaBeta(PenalisedClassifier):
     ----------
     tasks_, alpha_ : arrays of (tasks, modalities)
         The sources of each task and their weights, modalities in sorted order.
-    coef_ : array of (outputs, features)
+    coef_ : pandas.DataFrame
         The betas, side by side.
     """
 
@@ -90,8 +91,10 @@ class AlphaBeta(PenalisedClassifier):
         found = [find_tasks(train, overlap=True) for train in batch.trains]
         tasks = batch.spread([sources for sources, _ in found])[:, None]
         shares = batch.stack([task_shares(rows) for _, rows in found])
-        n_tasks = shares.shape[1]
-        design = MixedSources([block.contiguous() for block in batch.features.split(batch.widths, 2)], tasks)
+        n_tasks, counts = shares.shape[1], tasks.sum(3, keepdim=True).clamp_min(1)
+        design = MixedSources(
+            [block.contiguous() for block in batch.features.split(batch.widths, 2)], tasks * counts
+        )
         loss = Logistic(batch.labels[0].repeat(1, 1, 1, n_tasks), shares.flatten(1)[:, None, None])
         penalty_at = SOURCE_PENALTIES[self.beta_penalty](batch)
 
@@ -103,23 +106,24 @@ class AlphaBeta(PenalisedClassifier):
             return {
                 "tasks_": own,
                 "alpha_": alpha[: len(own), batch.sources[index]],
-                "coef_": beta[:, batch.columns[index]],
+                "weights_": beta[:, batch.columns[index]],
                 "intercept_": intercepts.T[: len(own)],
             }
 
         intercepts = loss.best_constant(batch.tensor(np.repeat(np.eye(n_tasks), batch.n_rows, axis=0)))
         beta = intercepts.new_zeros(*intercepts.shape[:3], sum(batch.widths))
-        null = [beta, intercepts, tasks / tasks.sum(3, keepdim=True).clamp_min(1)]
+        null = [beta, intercepts, tasks / counts]
         strengths = critical_strength(problem_at, null) * batch.per_setting(penalties)
         for solution in follow_bilinear_path(problem_at, null, strengths, stopping):
             yield from fitted_states(solution, state_of)
 
     def _by_source(self, blocks: Blocks) -> Floats:
         """(rows, sources, outputs): each source's part in each row's score."""
-        each = [block @ beta.T for block, beta in zip(blocks.values, blocks.split(self.coef_), strict=True)]
-        parts: Floats = (
-            np.stack(each, axis=1) * self.alpha_[nearest_task(blocks.present, self.tasks_), :, None]
-        )
+        each = [
+            block @ beta.T for block, beta in zip(blocks.values, blocks.split(self.weights_), strict=True)
+        ]
+        mixing = self.alpha_ * self.tasks_.sum(axis=1, keepdims=True)
+        parts: Floats = np.stack(each, axis=1) * mixing[nearest_task(blocks.present, self.tasks_), :, None]
         return parts
 
     def _logits(self, blocks: Blocks) -> Floats:

@@ -7,7 +7,7 @@ from math import inf
 import torch
 from torch import Tensor
 
-from brainbraid.models.penalised import Fits, PenalisedClassifier, linear_states, sparse_path
+from brainbraid.models.penalised import CalibratedPenalised, Fits, linear_states, sparse_path
 from brainbraid.models.proximal.batch import Batch
 from brainbraid.models.proximal.designs import Affine
 from brainbraid.models.proximal.losses import Logistic
@@ -20,7 +20,7 @@ MAX_REWEIGHTINGS = 200
 
 
 @dataclass(eq=False, repr=False)
-class BiLevelSelection(PenalisedClassifier):
+class BiLevelSelection(CalibratedPenalised):
     """Bi-level multi-source learning (Ye, "Multi-Source Visual Analytics").
 
     Source s has weights gamma_s * alpha_s, with a p-norm penalty on alpha and a q-norm penalty on gamma.
@@ -32,13 +32,16 @@ class BiLevelSelection(PenalisedClassifier):
     (1, inf)  ``|w_s|_1``                      features: the lasso
     (2, 2)    ``sqrt(d) |w_s|_2``              sources: the group lasso
     (inf, 1)  ``d |w_s|_inf``                  sources
-    (1, 2)    ``3/2 |w_s|_1 ^ (2/3)``          both; not convex, and solved by reweighting
+    (1, 2)    ``|w_s|_1 ^ (2/3)``              both; not convex, and solved by reweighting
     ========  ===============================  ===========================================
 
     With `convex`, (1, 2) is instead the sparse group lasso: half the first penalty plus half the second.
+    Without, it starts from the lasso, and `penalty` is a fraction of the lasso's largest.
 
     Departures: the log loss replaces the squared one, to give probabilities; the factors of d put noise
-    sources of any width on a par; and a missing source stands at its training mean.
+    sources of any width on a par; and a missing source stands at its training mean. Scores are calibrated
+    on held-out people. That undoes the shrinkage of a strong penalty, which a search would otherwise avoid
+    by choosing one too weak to drop a source of noise.
     """
 
     _: KW_ONLY
@@ -70,9 +73,9 @@ def _reweight(batch: Batch, strength: Tensor, solution: Solution, stopping: Stop
     slopes = torch.zeros_like(strength)
     for _ in range(MAX_REWEIGHTINGS):
         norms = solution.parts[0].abs().sum(2, keepdim=True) @ batch.members
-        penalty = 1.5 * (strength * norms ** (2 / 3)).sum((2, 3))
+        penalty = (strength * norms ** (2 / 3)).sum((2, 3))
         history.append(loss.value(design.forward(solution.parts)[0]) + penalty)
-        previous, slopes = slopes, norms.clamp_min(1e-36) ** (-1 / 3)
+        previous, slopes = slopes, 2 / 3 * norms.clamp_min(1e-36) ** (-1 / 3)
         moving = ((slopes - previous).abs() > stopping.tol * slopes).any(3)
         if not moving.any():
             break

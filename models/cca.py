@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from sklearn.kernel_approximation import RBFSampler
 
-from brainbraid.models.base import ClassWeight, FusionClassifier, Grid, Settings, check_positive
+from brainbraid.models.base import ClassWeight, Grid, Settings, check_positive
 from brainbraid.models.blocks import Blocks, Floats
+from brainbraid.models.coefficients import LinearClassifier, contributions
 from brainbraid.models.folds import Fold, Training
-from brainbraid.models.linear import Ridge, principal_axes
-from brainbraid.models.penalised import contributions, geometric
+from brainbraid.models.linear import Ridge, fit_ridge, principal_axes
+from brainbraid.models.penalised import geometric
 from brainbraid.models.proximal.batch import class_logits, to_numpy, to_tensor
 
 # Each modality is first cut to its strongest principal axes.
@@ -21,7 +22,7 @@ FOURIER_FEATURES = 512
 
 
 @dataclass(eq=False, repr=False)
-class CanonicalCorrelation(FusionClassifier):
+class CanonicalCorrelation(LinearClassifier):
     """Ridge logistic regression on the leading canonical variates (Wang 2020, section 2.2.1).
 
     Each modality is whitened, and the variates are the principal components of all of them side by side
@@ -72,20 +73,14 @@ class CanonicalCorrelation(FusionClassifier):
     def _fit(self, data: Training) -> None:
         views = self._fit_views(data)
         self.projection_ = _canonical_axes(views, data, self.settings_["n_components"], self.shrinkage)
-        ridge = Ridge(self.settings_["penalty"])
-        ridge.settings_ = {"penalty": ridge.penalty}
-        ridge._fit(data.with_features(np.hstack(views) @ self.projection_))
-        self.coef_, self.intercept_ = ridge.coef_ @ self.projection_.T, ridge.intercept_
+        ridge = fit_ridge(data.with_features(np.hstack(views) @ self.projection_), self.settings_["penalty"])
+        self.weights_, self.intercept_ = ridge.weights_ @ self.projection_.T, ridge.intercept_
 
     def _logits(self, blocks: Blocks) -> Floats:
-        return class_logits(np.hstack(self._views(blocks)) @ self.coef_.T + self.intercept_)
-
-    def _importances(self, data: Training) -> Floats:
-        importances: Floats = np.linalg.norm(self.coef_, axis=0)
-        return importances
+        return class_logits(np.hstack(self._views(blocks)) @ self.weights_.T + self.intercept_)
 
     def _modality_importances(self, data: Training, importances: Floats) -> Floats:
-        return contributions(self._views(data.blocks), self.coef_)
+        return contributions(self._views(data.blocks), self.weights_)
 
     def _grid_logits(self, candidates: Sequence[Settings], folds: Sequence[Fold]) -> list[Floats]:
         """The variates are nested, so each fold's are found once."""
@@ -136,6 +131,9 @@ class KernelCanonicalCorrelation(CanonicalCorrelation):
         self.centres_ = [np.cos(angles[rows]).mean(axis=0) for angles, rows in having]
         return self._views(data.blocks)
 
+    def _column_weights(self) -> Floats:
+        raise AttributeError("A kernel model has no weight per feature; see feature_importances_.")
+
     def _angles(self, blocks: Blocks) -> list[Floats]:
         maps = zip(blocks.values, self.frequencies_, self.phases_, strict=True)
         return [block @ frequencies + phases for block, frequencies, phases in maps]
@@ -146,7 +144,7 @@ class KernelCanonicalCorrelation(CanonicalCorrelation):
 
     def _importances(self, data: Training) -> Floats:
         """The size of the score's derivative in each feature, over the training rows."""
-        coefs = np.split(self.coef_, len(self.frequencies_), axis=1)
+        coefs = np.split(self.weights_, len(self.frequencies_), axis=1)
         parts = zip(self._angles(data.blocks), self.frequencies_, coefs, data.blocks.present.T, strict=True)
         squares = []
         for angles, frequencies, coef, rows in parts:

@@ -82,8 +82,8 @@ class DiscriminativeFusion(NetworkClassifier):
             return {
                 "networks_": names[index],
                 "mix_": mix / mix.sum() if mix.any() else np.full_like(mix, 1 / len(mix)),
-                "coef_": weights[:, : own.values[0].shape[1]],
-                "beside_coef_": others[:, : own.beside.shape[1]],
+                "weights_": weights[:, : own.values[0].shape[1]],
+                "beside_weights_": others[:, : own.beside.shape[1]],
                 "intercept_": intercept[:, 0],
             }
 

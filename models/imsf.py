@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from brainbraid.models.blocks import Blocks, Bools, Floats
+from brainbraid.models.coefficients import contributions
 from brainbraid.models.folds import Training
 from brainbraid.models.patterns import find_tasks, nearest_task, task_shares
-from brainbraid.models.penalised import Fits, PenalisedClassifier, State, contributions, fitted_states
+from brainbraid.models.penalised import Fits, PenalisedClassifier, State, fitted_states
 from brainbraid.models.proximal.batch import Batch, class_logits
 from brainbraid.models.proximal.designs import Parts, Pullback, apply, correlate
 from brainbraid.models.proximal.losses import Logistic
@@ -59,7 +60,8 @@ class IncompleteMultiSource(PenalisedClassifier):
     ----------
     tasks_ : array of (tasks, modalities)
         The sources of each task, modalities in sorted order.
-    coef_, intercept_ : arrays of (tasks, outputs, features) and (tasks, outputs)
+    coef_ : pandas.DataFrame
+        The rows of one task after those of another.
     """
 
     _: KW_ONLY
@@ -78,7 +80,7 @@ class IncompleteMultiSource(PenalisedClassifier):
         def state_of(index: int, weights: Floats, intercepts: Floats) -> State:
             tasks = found[index][0]
             coef = weights.reshape(n_tasks, -1, weights.shape[1])[: len(tasks), :, batch.columns[index]]
-            return {"tasks_": tasks, "coef_": coef, "intercept_": intercepts.T[: len(tasks)]}
+            return {"tasks_": tasks, "weights_": coef, "intercept_": intercepts.T[: len(tasks)]}
 
         intercepts = loss.best_constant(design.members)
         sets, _, outputs, _ = intercepts.shape
@@ -87,23 +89,26 @@ class IncompleteMultiSource(PenalisedClassifier):
         for _, solution in follow_path(problem_at, null, strengths, stopping):
             yield from fitted_states(solution, state_of)
 
+    def _column_weights(self) -> Floats:
+        return self.weights_.reshape(-1, self.weights_.shape[2])
+
     def _logits(self, blocks: Blocks) -> Floats:
         task = nearest_task(blocks.present, self.tasks_)
-        scores = np.empty((len(blocks), self.coef_.shape[1]))
+        scores = np.empty((len(blocks), self.weights_.shape[1]))
         for index in np.unique(task):
             scores[task == index] = (
-                blocks.matrix[task == index] @ self.coef_[index].T + self.intercept_[index]
+                blocks.matrix[task == index] @ self.weights_[index].T + self.intercept_[index]
             )
         return class_logits(scores)
 
     def _importances(self, data: Training) -> Floats:
-        importances: Floats = np.sqrt(np.square(self.coef_).sum(axis=(0, 1)))
+        importances: Floats = np.sqrt(np.square(self.weights_).sum(axis=(0, 1)))
         return importances
 
     def _modality_importances(self, data: Training, importances: Floats) -> Floats:
         task = nearest_task(data.blocks.present, self.tasks_)
         squares = [
-            contributions(data.blocks.take(task == index).values, self.coef_[index]) ** 2
+            contributions(data.blocks.take(task == index).values, self.weights_[index]) ** 2
             for index in np.unique(task)
         ]
         return np.sqrt(np.sum(squares, axis=0))

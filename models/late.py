@@ -1,20 +1,21 @@
 """Late fusion: one model per modality, and the mean of their answers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
 from brainbraid.models.base import ClassWeight, Grid, Settings
 from brainbraid.models.blocks import Blocks, Floats
 from brainbraid.models.calibration import CalibratedClassifier, best_calibrated
+from brainbraid.models.coefficients import LinearClassifier
 from brainbraid.models.folds import Fold, Training
-from brainbraid.models.linear import Ridge
-from brainbraid.models.penalised import contributions
+from brainbraid.models.linear import Ridge, fit_ridge
+from brainbraid.models.proximal.batch import class_logits
 
 
 @dataclass(eq=False, repr=False)
-class LateFusion(CalibratedClassifier):
+class LateFusion(CalibratedClassifier, LinearClassifier):
     """The mean logit, over the modalities that a person has, of one ridge model per modality.
 
     This is our reading of B-ENS, which Wang (2020, table 3.1) does not define. Each model is fitted to, and
@@ -42,25 +43,16 @@ class LateFusion(CalibratedClassifier):
             Ridge(penalty)._check_settings()
 
     def _fit(self, data: Training) -> None:
-        coefs, intercepts = [], []
+        weights, intercepts = [], []
         for name in data.blocks.modalities:
-            ridge, alone = Ridge(), _alone(data, name)
-            ridge.settings_ = {"penalty": _penalty_of(self.settings_["penalty"], name)}
-            ridge._fit(alone)
-            origin = ridge._logits(replace(alone.blocks, matrix=np.zeros((1, ridge.coef_.shape[1]))))[0]
-            coefs.append(ridge.coef_ if data.n_classes > 2 else np.vstack([-ridge.coef_, ridge.coef_]) / 2)
-            intercepts.append(origin - alone.log_prior)
-        self.coef_, self.intercept_ = np.hstack(coefs), np.array(intercepts)
+            alone = _alone(data, name)
+            ridge = fit_ridge(alone, _penalty_of(self.settings_["penalty"], name))
+            weights.append(ridge.weights_)
+            intercepts.append(class_logits(ridge.intercept_) - alone.log_prior)
+        self.weights_, self.intercept_ = np.hstack(weights), np.array(intercepts)
 
     def _logits(self, blocks: Blocks) -> Floats:
-        return _mean(blocks.matrix @ self.coef_.T + blocks.present @ self.intercept_, blocks)
-
-    def _importances(self, data: Training) -> Floats:
-        importances: Floats = np.linalg.norm(self.coef_, axis=0)
-        return importances
-
-    def _modality_importances(self, data: Training, importances: Floats) -> Floats:
-        return contributions(data.blocks.values, self.coef_)
+        return _mean(class_logits(blocks.matrix @ self.weights_.T) + blocks.present @ self.intercept_, blocks)
 
     def _search(self, grid: Grid, folds: Sequence[Fold]) -> tuple[Settings, list[Floats]]:
         totals = [np.zeros((len(fold.test), fold.train.n_classes)) for fold in folds]

@@ -10,10 +10,9 @@ from torch import Tensor
 
 from brainbraid.models.base import Grid, check_positive
 from brainbraid.models.blocks import Blocks, Floats, same_featured, split_column
-from brainbraid.models.calibration import CalibratedClassifier
 from brainbraid.models.folds import Training
 from brainbraid.models.linear import principal_axes
-from brainbraid.models.penalised import Fits, PenalisedClassifier, State, fitted_states, geometric
+from brainbraid.models.penalised import CalibratedPenalised, Fits, State, fitted_states, geometric
 from brainbraid.models.proximal.batch import Batch, class_logits
 from brainbraid.models.proximal.designs import Parts, apply, correlate
 from brainbraid.models.proximal.losses import SquaredHinge
@@ -27,7 +26,7 @@ COPY_WEIGHT = 0.3  # of the constraint V = Z, against that of a standardised fea
 
 
 @dataclass(eq=False, repr=False)
-class LatentSpaceEnsemble(CalibratedClassifier, PenalisedClassifier):
+class LatentSpaceEnsemble(CalibratedPenalised):
     """Latent space learning with diversified classifiers (Zhou et al. 2018, equation 8).
 
     With H = V_m' X_m + E_m for each modality m that a person has, minimises the squared hinge loss of C
@@ -67,7 +66,6 @@ class LatentSpaceEnsemble(CalibratedClassifier, PenalisedClassifier):
     agreement: float = 0.5
     n_components: int = 4
     n_classifiers: int = 5
-    calibration: Sequence[float] | None = None
     tol: float = 1e-4
 
     projection_: Floats = field(init=False)
@@ -88,7 +86,7 @@ class LatentSpaceEnsemble(CalibratedClassifier, PenalisedClassifier):
         columns = self.encoder_.columns_
         families = same_featured(columns)
         weights = pd.Series(
-            np.square(self.coef_).sum(axis=0), [c for names in columns.values() for c in names]
+            np.square(self.weights_).sum(axis=0), [c for names in columns.values() for c in names]
         )
         ranked = {}
         for family in families:
@@ -105,7 +103,7 @@ class LatentSpaceEnsemble(CalibratedClassifier, PenalisedClassifier):
             return {
                 "projection_": projection,
                 "classifiers_": w,
-                "coef_": mean @ projection,
+                "weights_": mean @ projection,
                 "intercept_": b.mean(axis=0)[:, 0],
                 "diversity_": float(np.sqrt(w.var(axis=0).sum()) / (np.linalg.norm(mean) or 1.0)),
             }
@@ -115,7 +113,7 @@ class LatentSpaceEnsemble(CalibratedClassifier, PenalisedClassifier):
 
     def _logits(self, blocks: Blocks) -> Floats:
         # The intercept is left to the calibration, as it belongs to classes of equal weight.
-        return class_logits(blocks.matrix @ self.coef_.T / blocks.present.sum(axis=1, keepdims=True))
+        return class_logits(blocks.matrix @ self.weights_.T / blocks.present.sum(axis=1, keepdims=True))
 
 
 class _Lagrangian:

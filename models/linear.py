@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from brainbraid.models.base import Grid
+from brainbraid.models.folds import Training
 from brainbraid.models.penalised import (
     Fits,
     PenalisedClassifier,
@@ -57,6 +58,14 @@ class Lasso(PenalisedClassifier):
     def _path(self, batch: Batch, penalties: Sequence[float], stopping: Stopping) -> Fits:
         for _, solution in sparse_path(batch, L1, penalties, stopping):
             yield from linear_states(batch, solution)
+
+
+def fit_ridge(data: Training, penalty: float) -> Ridge:
+    """A ridge model as a step of another, on blocks that are already scaled."""
+    ridge = Ridge(penalty)
+    ridge.settings_ = {"penalty": penalty}
+    ridge._fit(data)
+    return ridge
 
 
 def principal_axes(features: Tensor) -> Tensor:

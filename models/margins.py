@@ -1,7 +1,6 @@
 """The large-margin baselines of Zhou et al. (2018): a support vector machine and multiple kernel learning."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 import pandas as pd
@@ -9,11 +8,10 @@ from sklearn.svm import SVC
 
 from brainbraid.models.base import Grid
 from brainbraid.models.blocks import Blocks, Floats
-from brainbraid.models.calibration import CalibratedClassifier
 from brainbraid.models.folds import Training
 from brainbraid.models.penalised import (
+    CalibratedPenalised,
     Fits,
-    PenalisedClassifier,
     State,
     geometric,
     linear_states,
@@ -25,17 +23,10 @@ from brainbraid.models.proximal.solver import Stopping
 from brainbraid.models.source_penalties import group
 
 
-@dataclass(eq=False, repr=False)
-class MarginClassifier(CalibratedClassifier, PenalisedClassifier):
-    """A linear model of each class against the rest, whose margins are calibrated on held-out people."""
-
-    _: KW_ONLY
-    calibration: Sequence[float] | None = None
-
-
-class SupportVectorMachine(MarginClassifier):
+class SupportVectorMachine(CalibratedPenalised):
     """LIBSVM with a linear kernel on all features: mean hinge loss + penalty * |w|^2 / 2.
 
+    Several classes are fitted one against the rest, and margins are calibrated on held-out people.
     It runs on the CPU whatever the device, and `max_iter` counts passes over the rows. The support vectors
     are summed into `coef_`, so a saved model holds nobody's data.
     """
@@ -53,7 +44,7 @@ class SupportVectorMachine(MarginClassifier):
 
     def _logits(self, blocks: Blocks) -> Floats:
         # Under a strong penalty the intercept jumps between folds, so it is left to the calibration.
-        return class_logits(blocks.matrix @ self.coef_.T)
+        return class_logits(blocks.matrix @ self.weights_.T)
 
 
 def _fit_svm(train: Training, kernel: Floats, penalty: float, stopping: Stopping) -> State:
@@ -67,10 +58,10 @@ def _fit_svm(train: Training, kernel: Floats, penalty: float, stopping: Stopping
         svm.fit(kernel, targets[output])
         duals[output, svm.support_], intercepts[output] = svm.dual_coef_[0], svm.intercept_[0]
         iterations = max(iterations, int(svm.n_iter_[0]) // n_rows)
-    return {"coef_": duals @ train.blocks.matrix, "intercept_": intercepts, "n_iter_": iterations}
+    return {"weights_": duals @ train.blocks.matrix, "intercept_": intercepts, "n_iter_": iterations}
 
 
-class MultipleKernelLearning(MarginClassifier):
+class MultipleKernelLearning(CalibratedPenalised):
     """A support vector machine on a learned convex mix of one linear kernel per modality.
 
     Kernels are scaled to the same trace. Learning their mix is a group lasso (Bach 2008), and is solved in
@@ -81,7 +72,7 @@ class MultipleKernelLearning(MarginClassifier):
     @property
     def kernel_weights_(self) -> pd.Series:
         columns = self.encoder_.columns_
-        blocks = np.split(self.coef_, np.cumsum([len(names) for names in columns.values()])[:-1], axis=1)
+        blocks = np.split(self.weights_, np.cumsum([len(names) for names in columns.values()])[:-1], axis=1)
         norms = pd.Series([np.sqrt(w.shape[1]) * np.linalg.norm(w) for w in blocks], list(columns))
         return norms / (norms.sum() or 1.0)
 

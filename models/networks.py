@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from brainbraid.models.blocks import Blocks, Bools, Floats, same_featured, split_column
+from brainbraid.models.coefficients import contributions
 from brainbraid.models.folds import Training
 from brainbraid.models.penalised import (
     Fits,
     PenalisedClassifier,
     State,
-    contributions,
     linear_states,
     sparse_path,
 )
@@ -63,8 +63,6 @@ class NetworkClassifier(PenalisedClassifier):
     ----------
     tau_ : pandas.Series
         The weight of each network in the mix.
-    coef_, beside_coef_ : arrays of (outputs, features)
-        Weights on the mixed network's edges and on the other features, each in sorted order of name.
     """
 
     _: KW_ONLY
@@ -72,7 +70,7 @@ class NetworkClassifier(PenalisedClassifier):
 
     networks_: list[str] = field(init=False)
     mix_: Floats = field(init=False)
-    beside_coef_: Floats = field(init=False)
+    beside_weights_: Floats = field(init=False)
 
     @property
     def tau_(self) -> pd.Series:
@@ -81,7 +79,7 @@ class NetworkClassifier(PenalisedClassifier):
     def ranked_edges(self) -> pd.Series:
         """The edges in use, the strongest first: signed weights for two classes, else their norm."""
         edges = [split_column(name)[1] for name in self.encoder_.columns_[self.networks_[0]]]
-        weights = self.coef_[0] if len(self.coef_) == 1 else np.linalg.norm(self.coef_, axis=0)
+        weights = self.weights_[0] if len(self.weights_) == 1 else np.linalg.norm(self.weights_, axis=0)
         ranked = pd.Series(weights, index=edges, name="weight")[weights != 0]
         return ranked.sort_values(key=np.abs, ascending=False, kind="stable")
 
@@ -108,23 +106,26 @@ class NetworkClassifier(PenalisedClassifier):
 
     def _logits(self, blocks: Blocks) -> Floats:
         networks = Networks.of(blocks, self.networks_)
-        each = np.stack([network @ self.coef_.T for network in networks.values], axis=1)
+        each = np.stack([network @ self.weights_.T for network in networks.values], axis=1)
         mixed = np.einsum("nm,nmk->nk", networks.shares(self.mix_), each)
-        return class_logits(mixed + networks.beside @ self.beside_coef_.T + self.intercept_)
+        return class_logits(mixed + networks.beside @ self.beside_weights_.T + self.intercept_)
 
-    def _effective_coef(self, blocks: Blocks) -> Floats:
+    def _column_weights(self) -> Floats:
+        return self._spread(self.encoder_.columns_)
+
+    def _spread(self, columns: Mapping[str, Sequence[str]]) -> Floats:
         """The weight on every column, for someone who has all networks."""
-        in_network = np.repeat(np.isin(blocks.modalities, self.networks_), blocks.widths)
-        coef = np.empty((len(self.coef_), len(in_network)))
-        coef[:, in_network], coef[:, ~in_network] = np.kron(self.mix_, self.coef_), self.beside_coef_
+        in_network = np.repeat(np.isin(list(columns), self.networks_), list(map(len, columns.values())))
+        coef = np.empty((len(self.weights_), len(in_network)))
+        coef[:, in_network], coef[:, ~in_network] = np.kron(self.mix_, self.weights_), self.beside_weights_
         return coef
 
     def _importances(self, data: Training) -> Floats:
-        importances: Floats = np.linalg.norm(self._effective_coef(data.blocks), axis=0)
+        importances: Floats = np.linalg.norm(self._spread(data.blocks.columns), axis=0)
         return importances
 
     def _modality_importances(self, data: Training, importances: Floats) -> Floats:
-        return contributions(data.blocks.values, self._effective_coef(data.blocks))
+        return contributions(data.blocks.values, self._spread(data.blocks.columns))
 
 
 class NetworkMean(NetworkClassifier):
@@ -149,6 +150,6 @@ def _average(train: Training, names: Sequence[str]) -> Training:
 
 
 def _split_state(state: State, train: Training, names: list[str]) -> State:
-    coef, beside = np.split(state["coef_"], [len(train.blocks.columns[names[0]])], axis=1)
+    coef, beside = np.split(state["weights_"], [len(train.blocks.columns[names[0]])], axis=1)
     mix = np.full(len(names), 1 / len(names))
-    return state | {"coef_": coef, "beside_coef_": beside, "networks_": names, "mix_": mix}
+    return state | {"weights_": coef, "beside_weights_": beside, "networks_": names, "mix_": mix}

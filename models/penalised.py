@@ -3,16 +3,18 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from brainbraid.models.base import ClassWeight, FusionClassifier, Grid, Settings, check_positive
-from brainbraid.models.blocks import Blocks, Floats
+from brainbraid.models.base import ClassWeight, Grid, Settings, check_positive
+from brainbraid.models.blocks import Floats
+from brainbraid.models.calibration import CalibratedClassifier
+from brainbraid.models.coefficients import LinearClassifier
 from brainbraid.models.folds import Fold, Training
-from brainbraid.models.proximal.batch import Batch, class_logits, to_numpy
+from brainbraid.models.proximal.batch import Batch, to_numpy
 from brainbraid.models.proximal.designs import Affine, Parts
 from brainbraid.models.proximal.losses import Logistic, Loss
 from brainbraid.models.proximal.penalties import Free, Penalty
@@ -26,7 +28,7 @@ SEARCH_SLACK = 10
 
 
 @dataclass(eq=False, repr=False)
-class PenalisedClassifier(FusionClassifier):
+class PenalisedClassifier(LinearClassifier):
     """A model that is fitted to several training sets and a falling run of penalties at once.
 
     Parameters
@@ -46,9 +48,6 @@ class PenalisedClassifier(FusionClassifier):
     device: str = "auto"
     random_state: int | None = 0
 
-    coef_: Floats = field(init=False)
-    intercept_: Floats = field(init=False)
-
     @abstractmethod
     def _path(self, batch: Batch, penalties: Sequence[float], stopping: Stopping) -> Fits:
         """Fit the penalties in order, lazily: a search stops asking once they have become too weak."""
@@ -62,16 +61,6 @@ class PenalisedClassifier(FusionClassifier):
     def _fit(self, data: Training) -> None:
         fits = self._path(Batch([data]), [self.settings_["penalty"]], Stopping(self.tol, self.max_iter))
         vars(self).update(next(fits)[0])
-
-    def _logits(self, blocks: Blocks) -> Floats:
-        return class_logits(blocks.matrix @ self.coef_.T + self.intercept_)
-
-    def _importances(self, data: Training) -> Floats:
-        importances: Floats = np.linalg.norm(self.coef_, axis=0)
-        return importances
-
-    def _modality_importances(self, data: Training, importances: Floats) -> Floats:
-        return contributions(data.blocks.values, self.coef_)
 
     def _grid_logits(self, candidates: Sequence[Settings], folds: Sequence[Fold]) -> list[Floats]:
         logits = [np.full((len(candidates), len(fold.test), fold.train.n_classes), np.nan) for fold in folds]
@@ -90,6 +79,14 @@ class PenalisedClassifier(FusionClassifier):
         return logits
 
 
+@dataclass(eq=False, repr=False)
+class CalibratedPenalised(CalibratedClassifier, PenalisedClassifier):
+    """A penalised model whose scores are calibrated on held-out people."""
+
+    _: KW_ONLY
+    calibration: Sequence[float] | None = None
+
+
 def _past_best(losses: Sequence[float]) -> bool:
     """Whether the held-out loss has risen three times running, to well above its lowest."""
     return len(losses) > 3 and bool((np.diff(losses[-4:]) > 0).all() and losses[-1] > 1.05 * min(losses))
@@ -102,15 +99,6 @@ def geometric(first: float, last: float, count: int) -> list[float]:
     [10.0, 3.16, 1.0, 0.316, 0.1]
     """
     return [float(f"{value:.3g}") for value in np.geomspace(first, last, count)]
-
-
-def contributions(views: Sequence[Floats], coef: Floats) -> Floats:
-    """The size, over all rows, of each (rows, features) view's part in a linear score.
-
-    Unlike a sum of weights, this does not favour a wide block of features that cancel out.
-    """
-    pieces = np.split(coef, np.cumsum([view.shape[1] for view in views])[:-1], axis=1)
-    return np.array([np.linalg.norm(view @ piece.T) for view, piece in zip(views, pieces, strict=True)])
 
 
 def fitted_states(
@@ -129,7 +117,7 @@ def fitted_states(
 def linear_states(batch: Batch, solution: Solution) -> Fits:
     """Unpack a solution whose parts are weights on the batch's columns and an intercept."""
     return fitted_states(
-        solution, lambda index, w, b: {"coef_": w[:, batch.columns[index]], "intercept_": b[:, 0]}
+        solution, lambda index, w, b: {"weights_": w[:, batch.columns[index]], "intercept_": b[:, 0]}
     )
 
 

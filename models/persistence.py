@@ -67,7 +67,10 @@ def load_model(folder: str | os.PathLike[str]) -> Any:
         blob = (folder / ARRAYS).read_bytes()
         if _checksum(description["model"], blob) != description["sha256"]:
             raise ValueError("its files do not match their checksum")
-        return _decode(description["model"], load_arrays(blob))
+        model = _decode(description["model"], load_arrays(blob))
+        if not isinstance(model, BaseEstimator):
+            raise ValueError("it holds no estimator")
+        return model
     except ModelFileError:
         raise
     except OSError as error:

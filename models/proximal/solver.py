@@ -150,17 +150,15 @@ def _descend(problem: Problem, start: Parts, stopping: Stopping) -> Solution:
     history = [objective]
     step, streak = torch.ones_like(objective), torch.zeros_like(objective)
     running = torch.ones_like(objective, dtype=torch.bool)
-    curvature = problem.curvature
-    if curvature is not None:
-        curvature = [value.expand_as(part) for value, part in zip(curvature, start, strict=True)]
-    metric = None if curvature is None else pack(curvature)
+    curvature = problem.curvature or []
+    metric = pack(list(map(Tensor.expand_as, curvature, start))) if curvature else None
 
     for _ in range(stopping.max_iter):
         if not design.linear:
             scores_ahead, pullback = design.forward(unpack(ahead))
         gradient = pack(pullback(loss.gradient(scores_ahead)))
         steps = step[..., None] if metric is None else step[..., None] / metric
-        part_steps = [steps[..., None]] * len(start) if metric is None else unpack(steps)
+        part_steps = [step[..., None, None] / own for own in curvature] or [steps[..., None]] * len(start)
         moved = unpack(torch.addcmul(ahead, steps, gradient, value=-1))
         parts = [p.prox(v, s) for p, v, s in zip(problem.penalties, moved, part_steps, strict=True)]
         trial, trial_scores = pack(parts), design.forward(parts)[0]
