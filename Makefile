@@ -15,6 +15,26 @@ $(VENV)/.installed: pyproject.toml
 	$(BIN)/pip install --quiet $(TORCH_WHEEL) -e '.[test]'
 	touch $@
 
+ifdef BIDS
+TARGET ?= $(error Name the column to predict: make run BIDS=dir TARGET=column)
+else
+# The simulated scans are small, so fewer seeds do.
+BIDS = build/simulated
+TARGET = diagnosis
+RUN_OPTIONS ?= --trackers tensorfact pico --seeds 20000
+run: build/simulated
+endif
+
+run: install
+	@test -n "$(TARGET)"
+	@# A scan that fails (status 65) fails alone: the others go on to the report.
+	$(BIN)/brainbraid "$(BIDS)" "$(OUT)" participant $(RUN_OPTIONS); scans=$$?; \
+	{ test $$scans = 0 || test $$scans = 65; } && \
+	$(BIN)/brainbraid "$(BIDS)" "$(OUT)" group --target "$(TARGET)" $(RUN_OPTIONS) && exit $$scans
+
+build/simulated: | install
+	$(BIN)/brainbraid simulate $@
+
 # mypy and import-linter cannot follow the editable install, so they get the package as links.
 build/typing/brainbraid:
 	mkdir -p $@
