@@ -134,11 +134,14 @@ def build_connectomes(
     scan = load_image(dwi)
     if scan.data.ndim != 4:
         raise ScanError(f"{dwi.name}: expected a 4D diffusion scan, found the shape {scan.data.shape}.")
+    scanned = scan.data.any(axis=-1)
+    if not scanned.any():
+        raise ScanError(f"{dwi.name} holds only zeros. Convert it again.")
     gradients = read_gradients(bval, bvec, scan.affine, scan.data.shape[3], image=dwi)
     gradients, _ = identify_volumes(gradients, scan.data)
     require_tensor(gradients[~gradients.ambiguous], dwi)
     inside = _read_mask(Path(mask), scan, dwi)
-    regions, scanned = read_parcellation(labels), scan.data.any(axis=-1)
+    regions = read_parcellation(labels)
     if not EdgeCounter(regions, scan.like(scanned), chosen).measured.any():
         raise ScanError(f"No region of {labels.name} overlaps {dwi.name}. Register the labels to the scan.")
     folder = None if tractograms is None else Path(tractograms)

@@ -29,6 +29,7 @@ class Field(NamedTuple):
     origin: Vector
     step: float
     min_cosine: float
+    min_drawn_cosine: float
     min_fa: float
 
 
@@ -113,14 +114,9 @@ def neighbour(field: Field, position: Vector, corner: int) -> tuple[int, float]:
 
 @inline
 def drawn_row(field: Field, position: Vector, chance: int) -> int:
-    """The row of a voxel drawn with its trilinear weight (Behrens 2003), from the low 30 random bits.
-
-    Where the draw lies outside the mask the nearest voxel stands in, so that running along the mask's
-    edge does not end a streamline.
-    """
+    """The row, or -1, of a voxel drawn with its trilinear weight (Behrens 2003) by the low 30 random bits."""
     offset = (float(chance & 1023), float(chance >> 10 & 1023), float(chance >> 20 & 1023))
-    row = row_at(field, added(position, 1 / 1024, added(offset, -511.5, (1.0, 1.0, 1.0))))
-    return row if row >= 0 else row_at(field, position)
+    return row_at(field, added(position, 1 / 1024, added(offset, -511.5, (1.0, 1.0, 1.0))))
 
 
 @inline

@@ -1,5 +1,6 @@
 """The local models of one scan, each fitted once, when a tracker first asks for it."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +11,7 @@ from brainbraid.workflows.diffusion.tracking import shells
 from brainbraid.workflows.diffusion.tracking.field import Field, as_matrix, as_vector
 from brainbraid.workflows.diffusion.tracking.odfs import Deconvolution, Odfs, estimate_response
 from brainbraid.workflows.diffusion.tracking.peaks import MIN_HEIGHT, Peaks, find_peaks
+from brainbraid.workflows.diffusion.tracking.separation import separate_peaks
 from brainbraid.workflows.diffusion.tracking.settings import TrackingSettings
 from brainbraid.workflows.diffusion.tracking.shells import Shell, Unsuitable
 from brainbraid.workflows.diffusion.tracking.tensors import Tensors, fit_tensors
@@ -60,7 +62,8 @@ class LocalModels:
             as_matrix(affine),
             as_vector(affine @ [*corner, 1]),
             float(settings.step),
-            settings.min_cosine,
+            math.cos(math.radians(settings.max_angle)),
+            math.cos(math.radians(settings.max_drawn_angle)),
             float(settings.min_fa),
         )
 
@@ -107,17 +110,26 @@ class LocalModels:
         """The highest order of ODF that the directions determine."""
         return next((order for order in (8, 6) if shells.determines(self.shell.gradients, order)), 4)
 
+    def response(self, order: int) -> Array:
+        """The signal of one fibre, which every ODF is deconvolved by."""
+        shell = self.shell
+        if not shells.determines(shell.gradients, 4):
+            raise Unsuitable(
+                "too few directions. An ODF needs 15 or more, well spread, on one shell, and the "
+                f"scan's best has {shell.gradients.count_directions()} at b = {shell.b}"
+            )
+        return estimate_response(shell, self.tensors, order)
+
+    @cached_property
+    def separated_peaks(self) -> Array:
+        """(rows, peaks, 4): the directions and weights of the peaks that make up the order-4 ODF."""
+        return separate_peaks(self.shell, self.response(4), self.noise)
+
     def odfs(self, order: int) -> Odfs:
         """Fibre ODFs in spherical harmonics up to an order."""
         if order not in self._odfs:
-            shell = self.shell
-            if not shells.determines(shell.gradients, 4):
-                raise Unsuitable(
-                    "too few directions. An ODF needs 15 or more, well spread, on one shell, and the "
-                    f"scan's best has {shell.gradients.count_directions()} at b = {shell.b}"
-                )
-            model = Deconvolution(shell.gradients.bvecs, estimate_response(shell, self.tensors, order))
-            self._odfs[order] = Odfs(model, model.fit(shell.attenuation))
+            model = Deconvolution(self.shell.gradients.bvecs, self.response(order))
+            self._odfs[order] = Odfs(model, model.fit(self.shell.attenuation))
         return self._odfs[order]
 
     def peaks(self, order: int) -> Peaks:

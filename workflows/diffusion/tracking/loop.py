@@ -4,12 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from brainbraid.workflows.diffusion.tracking.compiled import inline, kernel
 from brainbraid.workflows.diffusion.tracking.field import (
+    NOWHERE,
     Field,
     Vector,
     added,
     applied,
+    dot,
+    drawn_row,
     is_nowhere,
     moved,
     random_bits,
@@ -18,6 +23,9 @@ from brainbraid.workflows.diffusion.tracking.field import (
     vector_in,
 )
 from brainbraid.workflows.images import Array
+
+ATTEMPTS = 8
+"""How often a probabilistic rule draws before it gives a streamline up."""
 
 Start = Callable[[Any, Field, Vector, int], Vector]
 """(model, field, seed, 62 random bits) -> the first direction, or ``NOWHERE``."""
@@ -129,4 +137,30 @@ def midpoint_step(
         return position, here
     ahead = steer(model, field, moved(field, position, 0.5 * field.step, here), here)
     direction = here if is_nowhere(ahead) else ahead
+    if dot(direction, heading) < field.min_cosine:
+        return position, NOWHERE
     return moved(field, position, field.step, direction), direction
+
+
+@inline
+def drawn_step(
+    draw: Callable[[Any, int, Vector, int], Vector],
+    model: Any,
+    field: Field,
+    position: Vector,
+    heading: Vector,
+    chance: int,
+) -> tuple[Vector, Vector]:
+    """An Euler step along what ``draw`` gives, from 32 random bits, in a voxel drawn near the position.
+
+    A draw that is empty or turns too sharply is made again. If it ended the streamline, a thin bundle
+    would lose some at every step, and a connection's weight would fall exponentially with its length.
+    """
+    for _ in range(ATTEMPTS):
+        row = drawn_row(field, position, chance)
+        if row >= 0:
+            direction = draw(model, row, heading, chance >> 30)
+            if dot(direction, heading) >= field.min_drawn_cosine:
+                return moved(field, position, field.step, direction), direction
+        chance = random_bits(np.uint64(chance), 1)
+    return position, NOWHERE

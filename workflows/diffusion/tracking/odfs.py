@@ -7,7 +7,8 @@ import numpy as np
 from dipy.data import small_sphere
 from dipy.reconst.shm import sph_harm_ind_list
 
-from brainbraid.workflows.diffusion.tracking.compiled import by_blocks, kernel
+from brainbraid.workflows.diffusion.tracking.cholesky import solve_packed
+from brainbraid.workflows.diffusion.tracking.compiled import by_blocks
 from brainbraid.workflows.diffusion.tracking.shells import Shell, harmonics
 from brainbraid.workflows.diffusion.tracking.tensors import Tensors
 from brainbraid.workflows.images import Array
@@ -20,18 +21,26 @@ _ROUNDS = 50
 def estimate_response(shell: Shell, tensors: Tensors, order: int) -> Array:
     """The attenuation by one fibre along z, as the zonal harmonics of degrees 0, 2, ... ``order``.
 
-    It is fitted to the voxels from the 95th to the 99.5th percentile of FA, each turned to its principal
-    direction. The very highest FA, and any FA in a dark voxel, is more often noise than fibre.
+    It is fitted to the twentieth of the voxels with the highest FA, each turned to its principal direction,
+    and then again to the fifth of these that follow the fit most closely. That leaves out the brain's rim,
+    where noise and misalignment give a high FA too.
     """
-    bright = np.flatnonzero(shell.reference >= 0.4 * np.median(shell.reference))
-    ranked = bright[np.argsort(tensors.fa[bright], kind="stable")]
-    single = ranked[int(0.95 * len(ranked)) : math.ceil(0.995 * len(ranked))]
-    cosines = np.einsum("vi,ni->vn", tensors.principal[single], shell.gradients.bvecs).ravel()
+    single = np.argsort(tensors.fa, kind="stable")[int(0.95 * len(tensors.fa)) :]
+    single = single[:: len(single) // 10_000 + 1]
+    cosines = np.einsum("vi,ni->vn", tensors.principal[single], shell.gradients.bvecs)
     degrees = np.arange(0, order + 1, 2)
-    legendre = np.polynomial.legendre.legvander(cosines, order)[:, degrees]
-    zonal = legendre * np.sqrt((2 * degrees + 1) / (4 * np.pi))
-    moments = np.einsum("mi,m->i", zonal, shell.attenuation[single].ravel())
-    return np.asarray(np.linalg.lstsq(np.einsum("mi,mj->ij", zonal, zonal), moments)[0])
+    zonal = np.polynomial.legendre.legvander(cosines, order)[..., degrees]
+    zonal *= np.sqrt((2 * degrees + 1) / (4 * np.pi))
+    signal = shell.attenuation[single]
+
+    def fit(rows: Array | slice) -> Array:
+        normal = np.einsum("vni,vnj->ij", zonal[rows], zonal[rows])
+        return np.asarray(np.linalg.lstsq(normal, np.einsum("vni,vn->i", zonal[rows], signal[rows]))[0])
+
+    fitted = np.einsum("vni,i->vn", zonal, fit(slice(None)))
+    fitted -= fitted.mean(axis=1, keepdims=True)
+    likeness = (fitted * signal).mean(axis=1) / (fitted.std(axis=1) * signal.std(axis=1) + 1e-12)
+    return fit(np.argsort(likeness, kind="stable")[int(0.8 * len(single)) :])
 
 
 class Deconvolution:
@@ -75,7 +84,7 @@ class Deconvolution:
             normal = self._penalties @ low.astype(np.float32)
             normal += self._normal
             solution = moments.take(unsettled, axis=1)
-            _solve(normal, solution)
+            solve_packed(normal, solution)
             odfs[:, unsettled] = solution
             now = self._probe @ solution < threshold[unsettled]
             changed = (now != low).any(axis=0)
@@ -92,39 +101,3 @@ class Odfs:
     model: Deconvolution
     coefficients: Array
     """(voxels, coefficients) of :func:`~.shells.harmonics`."""
-
-
-@kernel
-def _solve(matrices: Array, vectors: Array) -> None:
-    """Solve positive definite systems in place; the last axis runs over the systems.
-
-    ``matrices`` holds lower triangles, row by row. It gets the Cholesky factors, with reciprocals on
-    the diagonal.
-    """
-    size, systems = vectors.shape
-    for i in range(size):
-        row = i * (i + 1) // 2
-        for j in range(i + 1):
-            other = j * (j + 1) // 2
-            entry, pivot = matrices[row + j], matrices[other + j]
-            for k in range(j):
-                a, b = matrices[row + k], matrices[other + k]
-                for system in range(systems):
-                    entry[system] -= a[system] * b[system]
-            if j < i:
-                for system in range(systems):
-                    entry[system] *= pivot[system]
-                    vectors[i, system] -= entry[system] * vectors[j, system]
-            else:
-                for system in range(systems):
-                    entry[system] = np.float32(1) / np.sqrt(max(entry[system], np.float32(1e-6)))
-                    vectors[i, system] *= entry[system]
-    for i in range(size - 1, -1, -1):
-        row = i * (i + 1) // 2
-        known, pivot = vectors[i], matrices[row + i]
-        for system in range(systems):
-            known[system] *= pivot[system]
-        for j in range(i):
-            unknown, entry = vectors[j], matrices[row + j]
-            for system in range(systems):
-                unknown[system] -= entry[system] * known[system]

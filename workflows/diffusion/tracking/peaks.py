@@ -28,7 +28,8 @@ MIN_HEIGHT = 0.15
 MIN_RELATIVE_HEIGHT = 0.25
 """The least height of a peak, as a share of the highest in its voxel."""
 
-_SEPARATION = math.cos(math.radians(25))
+SAME_PEAK = math.cos(math.radians(25))
+"""Directions with a larger cosine than this are one peak."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +123,7 @@ def _insert(peaks: Array, direction: Vector, height: float, sharpness: float) ->
     """Put a peak in the place of its twin, or else of the lowest, if it is higher; keep the order."""
     place = MAX_PEAKS - 1
     for peak in range(MAX_PEAKS):
-        if abs(dot(vector_in(peaks[peak]), direction)) > _SEPARATION:
+        if abs(dot(vector_in(peaks[peak]), direction)) > SAME_PEAK:
             place = peak
             break
     if height <= peaks[place, 3]:
@@ -141,8 +142,9 @@ def nearest_fibre(fibres: Array, heading: Vector) -> tuple[int, Vector]:
     nearest, best = 0, 0.0
     for fibre in range(len(fibres)):
         cosine = dot(vector_in(fibres[fibre]), heading)
-        if abs(cosine) > abs(best):
-            nearest, best = fibre, cosine
+        nearer = abs(cosine) > abs(best)
+        nearest += nearer * (fibre - nearest)
+        best = cosine if nearer else best
     return nearest, scaled(vector_in(fibres[nearest]), math.copysign(1.0, best))
 
 

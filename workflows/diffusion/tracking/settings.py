@@ -1,6 +1,5 @@
 """The names of the trackers and their settings. Nothing here imports a numerical library."""
 
-import math
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -33,7 +32,9 @@ class TrackingSettings:
     random_seed: int = 0
     step: float = 1.0
     max_angle: float = 30.0
-    """The sharpest turn in one step of a deterministic tracker."""
+    """The sharpest turn of a deterministic tracker, in one step or at one voxel border."""
+    max_drawn_angle: float = 45.0
+    """The same for ``pico`` and ``ballstick``, whose successive draws differ by their noise too."""
     min_fa: float = 0.2
     """Seeds lie, and tensor trackers stay, where FA is at least this."""
     min_length: float = 10.0
@@ -55,6 +56,7 @@ class TrackingSettings:
         ranges = {
             "step": (0.01, 5),
             "max_angle": (1, 89),
+            "max_drawn_angle": (1, 89),
             "min_fa": (0, 1),
             "max_length": (2 * self.step, 1000),
             "min_length": (0, self.max_length),
@@ -63,8 +65,3 @@ class TrackingSettings:
         for name, (low, high) in ranges.items():
             if not low <= getattr(self, name) <= high:
                 raise ValueError(f"{name} must lie between {low} and {high}; got {getattr(self, name)!r}.")
-
-    @property
-    def min_cosine(self) -> float:
-        """The cosine of ``max_angle``."""
-        return math.cos(math.radians(self.max_angle))

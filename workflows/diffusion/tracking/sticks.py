@@ -110,7 +110,7 @@ def _first_state(attenuation: Array, start: Array) -> Array:
 
 @inline
 def _decayed(x: np.float32) -> np.float32:
-    """exp(-x) up to x = 12, to 2e-6, in arithmetic that runs on vectors."""
+    """exp(-x) up to x = 12, to 1e-5, in arithmetic that runs on vectors."""
     x = x * f32(-1 / 16)
     y = f32(1) + x * (f32(1) + x * (f32(1 / 2) + x * (f32(1 / 6) + x * f32(1 / 24))))
     y *= y
@@ -184,7 +184,7 @@ def _decide(block: _Block, thresholds: Array) -> None:
 
 @inline
 def _tune(block: _Block) -> None:
-    """Scale the proposals to the noise, and find how d must change with a fraction to keep the mean signal."""
+    """Scale the proposals to the noise, and find how d must follow a fraction to keep the mean signal."""
     state, work = block.state, block.work
     for lane in range(_LANES):
         decay, total = state[_DECAY, lane], 0.0

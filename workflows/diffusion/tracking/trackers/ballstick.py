@@ -6,42 +6,35 @@ import numpy as np
 
 from brainbraid.workflows.diffusion.tracking.compiled import inline
 from brainbraid.workflows.diffusion.tracking.field import (
-    NOWHERE,
     Field,
     Vector,
-    dot,
-    drawn_row,
-    moved,
     row_at,
     unit,
 )
 from brainbraid.workflows.diffusion.tracking.local import LocalModels
-from brainbraid.workflows.diffusion.tracking.loop import Tracker, tracking_loop
+from brainbraid.workflows.diffusion.tracking.loop import Tracker, drawn_step, tracking_loop
 from brainbraid.workflows.diffusion.tracking.peaks import drawn_fibre, nearest_fibre
 from brainbraid.workflows.diffusion.tracking.shells import determines
 from brainbraid.workflows.diffusion.tracking.sticks import SAMPLES, sample_sticks
 from brainbraid.workflows.images import Array
 
-MAX_ANGLE = 80.0
-"""Behrens's limit, which is there only to keep a line from turning back."""
 SUPPORTED = 0.05
 """The least volume fraction of a stick that is followed."""
 
-_MIN_COSINE = math.cos(math.radians(MAX_ANGLE))
-
 
 def prepare(models: LocalModels) -> Tracker:
-    """At each step draw a voxel, then one of its posterior samples, and follow that sample's supported
-    stick nearest to the heading (Behrens 2007).
+    """Follow the nearest supported stick of a posterior sample, drawn anew at each step (Behrens 2007).
 
-    :mod:`~..sticks` has the model. A line ends at a sample with no supported stick.
+    :mod:`~..sticks` has the model. Behrens ends a line at a turn over 80 degrees; our limit is tighter, and
+    a draw beyond it is made again.
     """
     start = _first_sticks(models)
     hidden_noise = math.sqrt(models.noise**2 - models.residual_noise**2)
     references = int(models.gradients.reference.sum())
     samples = sample_sticks(models.shell, references, start, hidden_noise, models.settings.random_seed)
     samples.view(np.int32)[samples[..., 3:] < 127 * SUPPORTED] = 0
-    return Tracker(_TRACE, samples, {"MaximumAngle": MAX_ANGLE, "Sticks": start.shape[1], "Samples": SAMPLES})
+    facts = {"MaximumAngle": models.settings.max_drawn_angle, "Sticks": start.shape[1], "Samples": SAMPLES}
+    return Tracker(_TRACE, samples, facts)
 
 
 def _first_sticks(models: LocalModels) -> Array:
@@ -65,14 +58,15 @@ def _start(samples: Array, field: Field, seed: Vector, chance: int) -> Vector:
 
 
 @inline
+def _draw(samples: Array, row: int, heading: Vector, chance: int) -> Vector:
+    return unit(nearest_fibre(samples[row, chance % SAMPLES], heading)[1])
+
+
+@inline
 def _advance(
     samples: Array, field: Field, position: Vector, heading: Vector, chance: int
 ) -> tuple[Vector, Vector]:
-    sticks = samples[drawn_row(field, position, chance), (chance >> 30) % SAMPLES]
-    direction = unit(nearest_fibre(sticks, heading)[1])
-    if dot(direction, heading) < _MIN_COSINE:
-        return position, NOWHERE
-    return moved(field, position, field.step, direction), direction
+    return drawn_step(_draw, samples, field, position, heading, chance)
 
 
 _TRACE = tracking_loop(_start, _advance)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,8 +29,10 @@ from brainbraid.workflows.images import Array
 
 STRIDE = 2.0
 """The spacing, in mm, at which a curve is scored."""
-BREAK_EVEN = 0.2
+BREAK_EVEN = 0.05
+"""exp(-lambda): a stretch pays where FA times the ODF, as a share of one whole fibre's height, is more."""
 FLOOR = 0.02
+"""The least share that counts, so that the logarithm of an empty direction stays finite."""
 GIVE_UP = 12.0
 """A curve is followed no further once its score, in nats times mm, is this far under its best."""
 
@@ -65,7 +68,7 @@ class _Room(NamedTuple):
 
 
 def prepare(models: LocalModels) -> Tracker:
-    """Keep, for each seed, the curve with the greatest integral of ``log(ODF * prior) + lambda`` (Aganj 2011).
+    """Keep each seed's curve with the greatest integral of ``log(ODF * prior) + lambda`` (Aganj 2011).
 
     The two angles of a curve's tangent are quadratic in arc length, and its length to either side of the
     seed is free. The prior is FA, by which the seeds are spread too. The six coefficients are searched on a
@@ -78,7 +81,7 @@ def prepare(models: LocalModels) -> Tracker:
 
     def tabulate(block: slice) -> Array:
         odf = np.maximum(odfs.coefficients[block] @ basis, f32(FLOOR))
-        odf *= np.maximum(fa[block, None], f32(0.05)) / f32(BREAK_EVEN * 0.2)
+        odf *= np.maximum(fa[block, None], f32(0.05)) / f32(BREAK_EVEN)
         return np.asarray(np.rint(_NAT * np.log(odf)).clip(-127, 127), np.int8)
 
     bends, twists = np.linspace(-0.06, 0.06, 7), np.linspace(-0.0012, 0.0012, 7)
@@ -91,7 +94,7 @@ def prepare(models: LocalModels) -> Tracker:
     return Tracker(_trace, model, facts, seeds=seeds, seed_weights=fa, batch=64)
 
 
-def _grid(axes: list) -> Array:
+def _grid(axes: Sequence[Iterable[float]]) -> Array:
     """All combinations of coefficients given in radians, in turns."""
     return np.ascontiguousarray(np.array(list(itertools.product(*axes))).T / (2 * np.pi), f32)
 

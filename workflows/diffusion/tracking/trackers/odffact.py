@@ -7,4 +7,4 @@ from brainbraid.workflows.diffusion.tracking.trackers.tensorfact import FACT
 
 def prepare(models: LocalModels) -> Tracker:
     """Run straight through each voxel along the nearest peak of its order-4 fibre ODF."""
-    return Tracker(FACT, models.peaks(4).fibres, {"MaximumAngle": models.settings.max_angle, "ODFOrder": 4})
+    return Tracker(FACT, models.separated_peaks, {"MaximumAngle": models.settings.max_angle, "ODFOrder": 4})

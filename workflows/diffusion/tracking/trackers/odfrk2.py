@@ -23,10 +23,11 @@ MIN_SUPPORT = 0.25
 def prepare(models: LocalModels) -> Tracker:
     """Integrate the nearest peaks of an order-4 fibre ODF by the midpoint rule.
 
-    Each of the eight voxels around a point offers its peak nearest to the heading, if that is within the
-    angle limit. The direction is their mean, weighted by distance and height.
+    Each of the eight voxels around a point offers its peak nearest to the heading, if that runs more
+    along than across it. The direction is their mean, weighted by distance and by the 16th power of the
+    cosine, which halves at 17 degrees, so that a bundle is not drawn into the one beside it.
     """
-    return Tracker(_TRACE, models.peaks(4).fibres, {"MaximumAngle": models.settings.max_angle, "ODFOrder": 4})
+    return Tracker(_TRACE, models.separated_peaks, {"MaximumAngle": models.settings.max_angle, "ODFOrder": 4})
 
 
 @inline
@@ -36,11 +37,13 @@ def _steer(fibres: Array, field: Field, position: Vector, heading: Vector) -> Ve
         for corner in range(8):
             row, weight = neighbour(field, position, corner)
             if row >= 0:
-                peak, direction = nearest_fibre(fibres[row], heading)
-                if dot(direction, heading) >= field.min_cosine:
-                    total = added(total, weight * fibres[row, peak, 3], direction)
-                    support += weight
-    return unit(total) if support >= MIN_SUPPORT else NOWHERE
+                _, direction = nearest_fibre(fibres[row], heading)
+                square = dot(direction, heading) ** 2
+                weight *= square >= 0.5  # a branch here would be mispredicted half the time
+                total = added(total, weight * square**8, direction)
+                support += weight
+    mean = unit(total)
+    return mean if support >= MIN_SUPPORT and dot(mean, heading) >= field.min_cosine else NOWHERE
 
 
 @inline

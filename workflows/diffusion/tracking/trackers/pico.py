@@ -11,20 +11,21 @@ from brainbraid.workflows.diffusion.tracking.field import (
     Vector,
     added,
     dot,
-    drawn_row,
-    moved,
+    is_nowhere,
     unit,
     vector_in,
 )
 from brainbraid.workflows.diffusion.tracking.local import LocalModels
-from brainbraid.workflows.diffusion.tracking.loop import Tracker, tracking_loop
+from brainbraid.workflows.diffusion.tracking.loop import Tracker, drawn_step, tracking_loop
 from brainbraid.workflows.diffusion.tracking.peaks import Peaks, find_peaks, nearest_fibre, start_on_fibre
 from brainbraid.workflows.images import Array
 
-MAX_ANGLE = 60.0
-"""Successive draws differ by their noise as well as by the fibre's bend, so the limit is a wide one."""
+MIN_FIBRE = 0.15
+"""The least anisotropic signal, in whole fibres, of a voxel that is tracked through.
 
-_MIN_COSINE = math.cos(math.radians(MAX_ANGLE))
+Deconvolution breaks even the flat signal of grey matter into peaks, and FA would also shut out crossings.
+"""
+
 _TRIALS = 8000
 _LEVELS = 12
 _DEVIATES = 1 << 12
@@ -43,8 +44,10 @@ def prepare(models: LocalModels) -> Tracker:
     rng = np.random.default_rng([models.settings.random_seed, 2])
     spreads = calibrate(models, order, rng)
     deviates = rng.standard_normal((_DEVIATES // 2, 3), np.float32)
-    model = models.peaks(order).fibres, spreads, np.concatenate([deviates, -deviates])
-    return Tracker(_TRACE, model, {"MaximumAngle": MAX_ANGLE, "ODFOrder": order, "Noise": models.noise})
+    fibrous = models.separated_peaks[..., 3].sum(axis=1) >= MIN_FIBRE
+    fibres = models.peaks(order).fibres * fibrous[:, None, None]
+    facts = {"MaximumAngle": models.settings.max_drawn_angle, "ODFOrder": order, "Noise": models.noise}
+    return Tracker(_TRACE, (fibres, spreads, np.concatenate([deviates, -deviates])), facts)
 
 
 def calibrate(models: LocalModels, order: int, rng: np.random.Generator) -> Array:
@@ -85,18 +88,19 @@ def _start(model: _Model, field: Field, seed: Vector, chance: int) -> Vector:
 
 
 @inline
+def _draw(model: _Model, row: int, heading: Vector, chance: int) -> Vector:
+    fibres, spreads, deviates = model
+    peak, axis = nearest_fibre(fibres[row], heading)
+    deviate = vector_in(deviates[chance % _DEVIATES])
+    across = added(deviate, -dot(deviate, axis), axis)
+    return NOWHERE if is_nowhere(axis) else unit(added(axis, np.float64(spreads[row, peak]), across))
+
+
+@inline
 def _advance(
     model: _Model, field: Field, position: Vector, heading: Vector, chance: int
 ) -> tuple[Vector, Vector]:
-    fibres, spreads, deviates = model
-    row = drawn_row(field, position, chance)
-    peak, axis = nearest_fibre(fibres[row], heading)
-    deviate = vector_in(deviates[chance >> 30 & _DEVIATES - 1])
-    across = added(deviate, -dot(deviate, axis), axis)
-    direction = unit(added(axis, np.float64(spreads[row, peak]), across))
-    if fibres[row, peak, 3] == 0 or dot(direction, heading) < _MIN_COSINE:
-        return position, NOWHERE
-    return moved(field, position, field.step, direction), direction
+    return drawn_step(_draw, model, field, position, heading, chance)
 
 
 _TRACE = tracking_loop(_start, _advance)
