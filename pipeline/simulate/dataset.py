@@ -75,7 +75,7 @@ def _write_description(root: Path, people: Sequence[Person]) -> None:
     truth = {
         "regions": ATROPHIED,
         "edges": [bundle.weakened for bundle in BUNDLES if bundle.weakened],
-        "pet_regions": LOW_UPTAKE,
+        "pet_regions": LOW_UPTAKE + ATROPHIED,  # Lost grey matter takes up no tracer.
     }
     write_json(root / "derivatives" / "simulation" / "truth.json", truth)
     write_json(root / "dataset_description.json", {"Name": "Simulated cohort", "BIDSVersion": "1.10.0"})

@@ -27,21 +27,30 @@ class Bundle:
     """If it is thinner in patients, the two regions that it joins."""
 
 
-def _across(*left: _Point, weakened: str | None = None) -> Bundle:
+def _across(*left: _Point) -> Bundle:
     """Continue a path that ends on the midline into the other hemisphere."""
-    right = tuple((-x, y, z) for x, y, z in reversed(left[:-1]))
-    return Bundle((*left, *right), weakened=(f"Left_{weakened}", f"Right_{weakened}") if weakened else None)
+    return Bundle((*left, *_mirrored(left[-2::-1])))
 
 
 def _paired(*left: _Point) -> tuple[Bundle, Bundle]:
-    return Bundle(left), Bundle(tuple((-x, y, z) for x, y, z in left))
+    return Bundle(left), Bundle(_mirrored(left))
+
+
+def _weakened(left: tuple[_Point, ...], one: str, other: str) -> list[Bundle]:
+    sides = {"Left": left, "Right": _mirrored(left)}
+    return [Bundle(points, 6.0, (f"{side}_{one}", f"{side}_{other}")) for side, points in sides.items()]
+
+
+def _mirrored(points: tuple[_Point, ...]) -> tuple[_Point, ...]:
+    return tuple((-x, y, z) for x, y, z in points)
 
 
 # An edge counts every streamline through both regions. So that the truth is plain, the weakened
-# bundles keep to deep white matter between their two regions, and no other bundle touches them.
+# bundles are straight, graze no third region, and touch no other bundle.
 BUNDLES = (
-    _across((-20, 62, 4), (-21, 44, 5), (-14, 31, 5), (0, 24, 5), weakened="Frontal_Pole"),
-    _across((-16, 8, 64), (-19, 5, 44), (-14, 3, 30), (0, 2, 23), weakened="Superior_Frontal_Gyrus"),
+    *_weakened(((-25, 56, 26), (-10, 30, 52)), "Frontal_Pole", "Superior_Frontal_Gyrus"),
+    _across((-20, 62, 4), (-21, 44, 5), (-14, 31, 5), (0, 24, 5)),
+    _across((-16, 8, 64), (-19, 5, 44), (-14, 3, 30), (0, 2, 23)),
     _across((-54, -14, 44), (-36, -17, 35), (-18, -18, 30), (0, -18, 26)),
     _across((-28, -52, 60), (-24, -42, 42), (-14, -35, 28), (0, -33, 22)),
     _across((-18, -96, 6), (-26, -72, 12), (-20, -50, 18), (0, -40, 14)),
@@ -57,7 +66,7 @@ BUNDLES = (
 
 _SPACING = 3.5
 _DIRECTIONS = 24
-_THINNING = 0.4
+_THINNING = 0.45
 
 
 def gradient_table() -> Gradients:
@@ -104,7 +113,7 @@ def _fibres(person: Person, points: Array, gradients: Gradients, to_template: Ar
     signal = np.zeros((len(points), len(gradients.bvals)))
     for bundle in BUNDLES:
         radius = (
-            bundle.radius * rng.normal(1, 0.04) * (1 - _THINNING * person.severity * bool(bundle.weakened))
+            bundle.radius * rng.normal(1, 0.03) * (1 - _THINNING * person.severity * bool(bundle.weakened))
         )
         tree, tangents = _centre_line(bundle)
         distance, nearest = tree.query(points, distance_upper_bound=radius + _SPACING / 2)

@@ -16,7 +16,7 @@ CENTRE = np.array([0.0, -17.0, 5.0])
 """The middle of the template's head, in mm."""
 FIELD_OF_VIEW = (184, 220, 188)
 
-_ATROPHY = 0.35
+_ATROPHY = 0.45
 _LOSS_PER_YEAR = 0.003
 _WARP_KNOTS = (9, 10, 9)
 

@@ -14,7 +14,7 @@ from brainbraid.workflows.images import Array, Image
 
 TRACER = "FDG"
 
-_DEFICIT = 0.3
+_DEFICIT = 0.35
 _START, _DURATION = 1800, 1800
 
 

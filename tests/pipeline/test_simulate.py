@@ -58,7 +58,7 @@ def test_disease_and_age_take_grey_matter():
         return pd.Series(np.bincount(head.labels.data.ravel(), head.grey.ravel())[1:], REGIONS)
 
     left = volumes(severity=1) / volumes()
-    assert left[list(ATROPHIED)].between(0.55, 0.7).all()
+    assert left[list(ATROPHIED)].between(0.45, 0.6).all()
     assert (left.drop(list(ATROPHIED)) == 1).all()
     assert 0.9 < volumes(age=80).sum() / volumes().sum() < 0.96
 
