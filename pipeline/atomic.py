@@ -17,15 +17,24 @@ def replacing(target: Path) -> Iterator[Path]:
     old = draft.with_suffix(".old")
     try:
         yield draft
-        if draft.is_file():
-            with draft.open("rb") as stream:
-                os.fsync(stream.fileno())
-        elif target.exists():
+        for path in filter(Path.is_file, [draft, *(draft.rglob("*") if draft.is_dir() else ())]):
+            with path.open("rb") as stream:
+                os.fsync(stream.fileno())  # A network file system may report a full disk only now.
+        if draft.is_dir() and target.exists():
             target.rename(old)
         draft.replace(target)
     finally:
-        for leftover in (draft, old):
-            shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
+        if old.exists() and not target.exists():
+            old.rename(target)
+        _remove(draft)
+        _remove(old)
+
+
+def remove_drafts(folder: Path, pattern: str = "**/.*") -> None:
+    """Remove what killed runs left half written. The caller holds the lock on these files."""
+    for path in list(folder.glob(f"{pattern}.{'[0-9a-f]' * 8}.*")):
+        if path.suffix in (".part", ".old"):
+            _remove(path)
 
 
 def write_text(target: Path, text: str) -> None:
@@ -40,6 +49,10 @@ def write_json(target: Path, content: object) -> None:
 def copy_file(source: Path, target: Path) -> None:
     with replacing(target) as draft:
         shutil.copyfile(source, draft)
+
+
+def _remove(path: Path) -> None:
+    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
 def _plain(value: object) -> object:

@@ -2,25 +2,32 @@
 
 import errno
 import logging
+import signal
 import sys
 from collections.abc import Sequence
 
-from brainbraid.pipeline.errors import BrainbraidError, CannotWriteError, NoInputError
+from brainbraid.pipeline.errors import DISK_FULL, BrainbraidError, CannotWriteError, NoInputError
 from brainbraid.pipeline.options import parse
 
-_INTERRUPTED = 130
-_UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EEXIST, errno.ENOTDIR)
+_SIGNALLED = 128
+_UNWRITABLE = (*DISK_FULL, errno.EROFS, errno.EACCES, errno.EEXIST, errno.ENOTDIR)
+
+
+def _interrupt(number: int, frame: object) -> None:
+    raise KeyboardInterrupt(number)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    usual = signal.signal(signal.SIGTERM, _interrupt)  # how a scheduler ends a job
     try:
         options = parse(sys.argv[1:] if arguments is None else arguments)
 
         from brainbraid.pipeline.resources import granted_cores, limit_threads
 
         # The numerical libraries read their thread counts on import.
-        options.nprocs = getattr(options, "nprocs", None) or granted_cores()
-        limit_threads(options.nprocs)
+        if options.command != "submit":  # whose --nprocs is for its jobs
+            options.nprocs = getattr(options, "nprocs", None) or granted_cores()
+        limit_threads(1 if options.command == "submit" else options.nprocs)
 
         from brainbraid.pipeline import commands
         from brainbraid.pipeline.workers import show_progress
@@ -28,11 +35,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         show_progress(logging.WARNING if "quiet" in options else logging.INFO)
         getattr(commands, options.command)(vars(options))
     except (BrainbraidError, OSError) as error:
-        print(f"brainbraid: {error}", file=sys.stderr)
+        full = isinstance(error, OSError) and error.errno in DISK_FULL
+        advice = ". Make room, and the same command takes up the work again." if full else ""
+        print(f"brainbraid: {error}{advice}", file=sys.stderr)
         if isinstance(error, BrainbraidError):
             return error.exit_status
         return (CannotWriteError if error.errno in _UNWRITABLE else NoInputError).exit_status
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interruption:
         print("brainbraid: interrupted. The same command takes up the work again.", file=sys.stderr)
-        return _INTERRUPTED
+        return _SIGNALLED + int(next(iter(interruption.args), signal.SIGINT))
+    finally:
+        signal.signal(signal.SIGTERM, usual)
     return 0

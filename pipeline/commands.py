@@ -21,7 +21,7 @@ _WARNINGS_SHOWN = 5
 
 
 def run(options: Options) -> None:
-    from brainbraid.pipeline.batch import choose_participants, run_participants, start_output
+    from brainbraid.pipeline.batch import check_output, choose_participants, run_participants, start_output
     from brainbraid.pipeline.recipes import options_like
 
     if "like" in options:
@@ -30,7 +30,8 @@ def run(options: Options) -> None:
     labels = choose_participants(bids, options.get("participant_label", ()))
     job = _participant_run(options, len(labels))
     study = _study_settings(options) if "target" in options else None
-    start_output(bids, out)
+    check_output(job)
+    start_output(out)
     if options["level"] == "participant":
         run_participants(job, labels, cores=options["nprocs"], memory=options.get("mem", granted_memory()))
         return

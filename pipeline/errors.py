@@ -1,5 +1,9 @@
 """Faults that stop a command, each with its BIDS App exit status."""
 
+import errno
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+
 
 class BrainbraidError(Exception):
     """Something that was asked for could not be done. The message is for the user."""

@@ -1,6 +1,7 @@
 """One person's scans, from the BIDS directory to derivatives and a quality-control page."""
 
 import dataclasses
+import glob
 import logging
 import os
 import shutil
@@ -11,15 +12,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from brainbraid.pipeline import freesurfer
-from brainbraid.pipeline.atomic import write_text
+from brainbraid.pipeline.atomic import remove_drafts, write_text
 from brainbraid.pipeline.discovery import Acquisition, find_acquisitions, nearest_t1w
 from brainbraid.pipeline.discovery_freesurfer import find_subjects
+from brainbraid.pipeline.errors import DISK_FULL
 from brainbraid.pipeline.kinds import KINDS, describe
 from brainbraid.pipeline.quality import write_participant_page
+from brainbraid.pipeline.receipts import (
+    IMAGE_VARIABLE,
+    Request,
+    draft_receipt,
+    make_request,
+    receipt_path,
+    write_receipt,
+)
 from brainbraid.pipeline.records import (
+    UNFINISHED,
     Record,
     ScanId,
     clear_failure,
@@ -34,8 +43,6 @@ from brainbraid.workflows.products import Product
 from brainbraid.workflows.scans import ANATOMY_FILES, Anatomy, ScanError
 
 log = logging.getLogger(__name__)
-
-UNFINISHED = "Not finished: still running, or stopped by an interruption or for lack of memory."
 
 
 @dataclass(frozen=True)
@@ -56,30 +63,46 @@ class ParticipantRun:
     work_dir: Path | None = None
     """Where intermediate results are kept. Without it they go once a person is done."""
 
+    def find(self, label: str) -> tuple[list[Acquisition], list[Acquisition]]:
+        """Return the scans that are asked for, and the T1ws that they may lean on, of any visit."""
+        found = find_acquisitions(
+            self.bids, label, sessions=self.sessions, filters=self.filters, derivatives=self.derivatives
+        )
+        every = find_acquisitions(self.bids, label, filters=self.filters) if self.sessions else found
+        return found, [acquisition for acquisition in every if acquisition.kind == "T1w"]
+
+    def request(
+        self, found: list[Acquisition], t1ws: list[Acquisition], image: str | None, recon_all: bool
+    ) -> Request:
+        nearest = [nearest_t1w(self.bids, item, t1ws) for item in found if KINDS[item.kind].needs_anatomy]
+        return make_request(self.bids, [*found, *filter(None, nearest)], self.settings, image, recon_all)
+
 
 def process_participant(run: ParticipantRun, label: str) -> list[Record]:
-    """Bring a person's derivatives up to date, and return the outcome of each scan that was asked for."""
-    found = find_acquisitions(
-        run.bids, label, sessions=run.sessions, filters=run.filters, derivatives=run.derivatives
-    )
-    # The nearest T1w may belong to a visit that was not asked for.
-    every = find_acquisitions(run.bids, label, filters=run.filters) if run.sessions else found
-    t1ws = [acquisition for acquisition in every if acquisition.kind == "T1w"]
+    """Bring a person's derivatives up to date, and return the outcome of each scan that was asked for.
+
+    The caller holds the person's lock: a process that is busy with a scan could not keep one fresh.
+    """
     folder = run.out / f"sub-{label}"
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".lock"):
-        person = _Person(run, t1ws, run.work_dir or folder / ".work")
-        try:
-            for acquisition in sorted(found, key=lambda item: list(KINDS).index(item.kind)):
-                person.outcome(acquisition)
-            person.add_freesurfer(label, [acquisition for acquisition in found if acquisition.kind == "T1w"])
-        finally:
-            shutil.rmtree(folder / ".work", ignore_errors=True)
-        if not run.sessions and not run.filters:
-            for record in read_records(run.out, label):
-                if record.scan.kind in KINDS and record.scan not in person.outcomes:
-                    note_failure(run.out, record.scan, "No longer in the BIDS directory.", "absent")
-        write_participant_page(run.out, label, read_records(run.out, label))
+    found, t1ws = run.find(label)
+    receipt_path(run.out, label).unlink(missing_ok=True)
+    receipt = draft_receipt(run.request(found, t1ws, os.environ.get(IMAGE_VARIABLE), bool(run.recon_all)))
+    shutil.rmtree(folder / ".work", ignore_errors=True)
+    remove_drafts(folder)
+    remove_drafts(run.out, f".{glob.escape(folder.name)}.html")
+    person = _Person(run, t1ws, run.work_dir or folder / ".work")
+    try:
+        for acquisition in sorted(found, key=lambda item: list(KINDS).index(item.kind)):
+            person.outcome(acquisition)
+        person.add_freesurfer(label, [acquisition for acquisition in found if acquisition.kind == "T1w"])
+    finally:
+        shutil.rmtree(folder / ".work", ignore_errors=True)
+    if not run.sessions and not run.filters:
+        for record in read_records(run.out, label):
+            if record.scan.kind in KINDS and record.scan not in person.outcomes:
+                note_failure(run.out, record.scan, "No longer in the BIDS directory.", "absent")
+    write_participant_page(run.out, label, read_records(run.out, label))
+    write_receipt(run.out, label, receipt, failed=not all(own.usable for own in person.outcomes.values()))
     return list(person.outcomes.values())
 
 
@@ -158,6 +181,8 @@ class _Person:
             recipe=kind.recipe(settings, found),
             sources=[os.path.relpath(item.path, self.run.bids) for item in found.scans],
         )
+        if not self.run.work_dir:
+            shutil.rmtree(self.work_dir / scan.name, ignore_errors=True)
         reasons = "".join(f"\n    {reason}" for reason in record.reasons)
         log.info("%s %s in %.0f s%s", scan.name, record.status, time.monotonic() - started, reasons)
         return record
@@ -175,6 +200,11 @@ class _Person:
         return None, Product(facts={"T1w used": "none: it failed" if self.t1ws else "none"})
 
     def _fail(self, scan: ScanId, error: Exception) -> None:
+        cause: BaseException | None = error
+        while cause:
+            if isinstance(cause, OSError) and cause.errno in DISK_FULL:
+                raise cause from None  # No fault of the scan, and the next one would fare no better.
+            cause = cause.__cause__ or cause.__context__
         reason = str(error)
         if not isinstance(error, ScanError | OSError):
             details = self.run.out / scan.visit[0] / "records" / f"{scan.name}.log"

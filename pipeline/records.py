@@ -13,6 +13,7 @@ from brainbraid.pipeline.atomic import copy_file, write_json
 from brainbraid.pipeline.formats import read_versioned, write_versioned
 from brainbraid.workflows.products import Product
 
+UNFINISHED = "Not finished: still running, or stopped by an interruption, a full disk or lack of memory."
 _LIBRARIES = ("brainbraid", "nipype", "nibabel", "nilearn", "dipy", "numba", "numpy", "scipy", "torch")
 
 
@@ -74,11 +75,20 @@ class Record:
         return {*own, *(figure["path"] for figure in self.figures)}
 
 
+def lock_path(out: Path, participant: str) -> Path:
+    return out / f"sub-{participant}" / ".lock"
+
+
 def read_records(out: Path, participant: str) -> list[Record]:
     """Return the present outcome of each of a person's scans."""
     folder = out / f"sub-{participant}" / "records"
     latest = {path.stem: path for pattern in ("*.json", "*.failure") for path in folder.glob(pattern)}
-    return [_read(path) for _, path in sorted(latest.items())]
+    try:
+        return [_read(path) for _, path in sorted(latest.items())]
+    except FileNotFoundError as error:
+        if Path(error.filename).is_symlink():
+            raise
+        return read_records(out, participant)  # A run has just replaced one.
 
 
 def last_success(out: Path, scan: ScanId) -> Record | None:

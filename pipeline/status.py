@@ -4,9 +4,8 @@ import csv
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from filelock import FileLock
-
-from brainbraid.pipeline.atomic import replacing
+from brainbraid.pipeline.atomic import remove_drafts, replacing
+from brainbraid.pipeline.locks import locked
 from brainbraid.pipeline.records import Record, ScanId
 from brainbraid.pipeline.tables import guard
 
@@ -25,7 +24,8 @@ def update_status(out: Path, people: Mapping[str, Sequence[Record]]) -> None:
     """Replace these people's rows of ``status.tsv``, which other runs may be updating too."""
     path = out / "status.tsv"
     rows = [_row(record) for records in people.values() for record in records]
-    with FileLock(out / ".status.lock"):
+    with locked(out / ".status.lock", path):
+        remove_drafts(out, ".status.tsv")
         if path.exists():
             with path.open(encoding="utf-8", newline="") as stream:
                 earlier = list(csv.reader(stream, delimiter="\t"))[1:]
