@@ -149,6 +149,13 @@ DK_REGIONS: dict[int, str] = {
 }
 """Every label of the ``DK`` atlas. White matter takes in the corpus callosum, a ventricle its plexus."""
 
+NUCLEI: dict[int, int] = {
+    number: REGIONS.index(f"{side}_{name.removesuffix('-area')}") + 1
+    for name in ("Thalamus", "Caudate", "Putamen", "Pallidum", "Hippocampus", "Amygdala", "Accumbens-area")
+    for side, number in zip(_SIDES, _SUBCORTEX[name], strict=True)
+}
+"""The subcortical grey structures of both atlases: FreeSurfer's number, and the label among the 113."""
+
 MIN_COVERAGE = 0.5
 """A region with a smaller share inside a scan's field of view has no mean and no connections."""
 

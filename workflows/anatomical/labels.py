@@ -1,8 +1,10 @@
 """Redrawing the warped atlases along the person's own tissue borders."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from nibabel.affines import from_matvec
 from scipy import ndimage
 
 from brainbraid.workflows import atlas
@@ -12,7 +14,6 @@ from brainbraid.workflows.registration import Transform, resample, resample_labe
 
 WHITE = (2, 41)
 VENTRICLES = (4, 43, 5, 44, 14, 15)
-NUCLEI = (10, 49, 11, 50, 12, 51, 13, 52, 17, 53, 18, 54, 26, 58)
 _STEM = (16, 28, 60)
 _CEREBELLUM = {8: 7, 47: 46}
 """Each side's cortex and white matter."""
@@ -28,8 +29,14 @@ _SLACK = 1.3
 """The sigma, in mm, of the error expected of the registration."""
 _SPREAD = 0.35
 """The standard deviation of a structure on the tissue scale."""
+_OUTLIERS = 0.2
+"""A floor under the likelihood: white matter holds the claustrum and lesions, a nucleus holds fibres."""
 _REACH = 5.0
 """The furthest that cortex lies from white matter, in mm. Grey voxels beyond are dura or vessels."""
+_SMALLEST_CORTEX = 500.0
+"""In mm3. A smaller island of grey is a lesion or noise."""
+_TEMPLATE_X = Image(2.0 * np.indices((2, 2, 2))[0] - 1, from_matvec(2 * np.eye(3), [-1, 0, 0]))
+"""An image whose sign, extended, is that of the template's x coordinate."""
 
 
 @dataclass(frozen=True)
@@ -55,10 +62,10 @@ def segment(scale: Image, mask: Array, to_template: Transform) -> Segmentation:
         for name in ("DK", "HO113")
         for wide in (False, True)
     )
-    right = resample(_sides(), scale, to_template, extend=True).data > 0
+    right = resample(_TEMPLATE_X, scale, to_template, extend=True).data > 0
     value = scale.data
     labels = _likeliest(scale, np.where(warped > 1000, _CORTEX, warped)) * mask
-    labels = _fill_ventricles(scale, labels, parcels, right)
+    labels = _fill_ventricles(scale, labels, right)
 
     # In the cerebrum the template's gyri are no guide, and intensity alone decides.
     cerebrum = mask & _among(labels, (0, _CORTEX, *WHITE))
@@ -66,6 +73,10 @@ def segment(scale: Image, mask: Array, to_template: Transform) -> Segmentation:
     white = (zone & (value >= 1.5)) | (_among(labels, WHITE) & ~zone & (value >= 0.5))
     seeds = ~(white | (zone & (value >= 1.25)))
     cortex = zone & ~white & (value >= 0.5) & (ndimage.distance_transform_edt(seeds, scale.spacing) <= _REACH)
+    pieces = ndimage.label(cortex)[0]
+    islands = (np.bincount(pieces.ravel()) * scale.voxel_volume < _SMALLEST_CORTEX)[pieces]
+    white |= islands & _among(labels, WHITE)
+    cortex &= ~islands
     labels[cerebrum] = 0
     labels[white] = np.where(right[white], 41, 2)
     labels[cortex] = parcels[cortex]
@@ -77,13 +88,6 @@ def segment(scale: Image, mask: Array, to_template: Transform) -> Segmentation:
     tissues = _tissues(value, labels, ribbon) * mask[..., None]
     regions = np.where(ribbon & (wide_regions > 0), wide_regions, regions)
     return Segmentation(labels, _tidy_regions(regions, labels) * mask, tissues, parcels * ribbon)
-
-
-def _sides() -> Image:
-    """An image of the template's x coordinate near the midline."""
-    return Image(
-        np.repeat(np.array([-1, 1], np.float32), 4).reshape(2, 2, 2), np.diag([2.0, 1, 1, 1]) - np.eye(4, k=3)
-    )
 
 
 def _likeliest(scale: Image, warped: Array) -> Array:
@@ -99,27 +103,30 @@ def _likeliest(scale: Image, warped: Array) -> Array:
         if level is None:
             level = max(float(np.median(value[here])), 0.9)
         score = smooth(scale.like(here), _SLACK).data
-        score *= np.exp(-0.5 * ((np.minimum(value, 2) - level) / _SPREAD) ** 2) + 1e-4
+        score *= np.exp(-0.5 * ((np.minimum(value, 2) - level) / _SPREAD) ** 2) + _OUTLIERS
         labels[box][score > best[box]] = label
         best[box] = np.maximum(best[box], score)
     return labels
 
 
-def _fill_ventricles(scale: Image, labels: Array, parcels: Array, right: Array) -> Array:
-    """Let the lateral ventricles flood the CSF that the atlas, stretched too little, gives to their walls."""
-    dark = (scale.data < 0.5) & _among(labels, (*WHITE, 10, 49, 11, 50))
-    lateral = _among(labels, (4, 43))
-    flooded = ndimage.binary_propagation(lateral, mask=dark) & dark
-    labels[flooded] = np.where(right[flooded], 43, 4)
+def _fill_ventricles(scale: Image, labels: Array, right: Array) -> Array:
+    """Let the ventricles flood the CSF that the atlas, stretched too little, gives to their walls."""
+    for pair, walls, reach in (((5, 44), (17, 53, 18, 54), 6), ((4, 43), (10, 49, 11, 50), 40)):
+        dark = (scale.data < 0.5) & _among(labels, (*WHITE, *walls))
+        steps = int(np.ceil(reach / scale.spacing.min()))
+        flooded = ndimage.binary_dilation(_among(labels, pair), iterations=steps, mask=dark) & dark
+        labels[flooded] = np.where(right[flooded], pair[1], pair[0])
     return labels
 
 
 def _tissues(value: Array, labels: Array, ribbon: Array) -> Array:
     """Read a voxel as a mixture only of tissues that can meet there, so that noise makes no grey matter."""
     ventricles = _among(labels, VENTRICLES)
-    mixed = ribbon | _among(labels, _STEM) | _grow(_among(labels, tuple(_CEREBELLUM)))
+    mixed = ribbon | _among(labels, _STEM) | _grow(_among(labels, _CEREBELLUM))
     pure = np.where(_among(labels, (*WHITE, 7, 46)), np.float32(2), np.float32(0))
-    tissues = fractions(np.where(_among(labels, NUCLEI), np.minimum(value, 1), np.where(mixed, value, pure)))
+    tissues = fractions(
+        np.where(_among(labels, atlas.NUCLEI), np.minimum(value, 1), np.where(mixed, value, pure))
+    )
     wall = _grow(ventricles) & _grow(pure > 0) & (ventricles | (pure > 0)) & ~ribbon
     white = np.minimum(value[wall] / 2, 1)
     tissues[wall] = np.column_stack([1 - white, 0 * white, white])
@@ -129,18 +136,15 @@ def _tissues(value: Array, labels: Array, ribbon: Array) -> Array:
 def _tidy_regions(regions: Array, labels: Array) -> Array:
     """Keep the 113 regions out of the ventricles, and give the cerebellum and nuclei their refined voxels."""
     numbers = np.zeros(max(atlas.DK_REGIONS) + 1, np.uint8)
-    for label in NUCLEI:
-        numbers[label] = (
-            atlas.REGIONS.index(atlas.DK_REGIONS[label].replace("-", "_").removesuffix("_area")) + 1
-        )
+    numbers[list(atlas.NUCLEI)] = list(atlas.NUCLEI.values())
     for region, pair in zip(atlas.CEREBELLUM, _CEREBELLUM.items(), strict=True):
         numbers[list(pair)] = region
     refined = numbers[labels]
     return np.where(refined > 0, refined, regions * ~_among(labels, VENTRICLES))
 
 
-def _among(labels: Array, numbers: tuple[int, ...]) -> Array:
-    return np.asarray(np.isin(np.arange(max(atlas.DK_REGIONS) + 1), numbers)[labels])
+def _among(labels: Array, numbers: Iterable[int]) -> Array:
+    return np.asarray(np.isin(np.arange(max(atlas.DK_REGIONS) + 1), list(numbers))[labels])
 
 
 def _grow(mask: Array) -> Array:

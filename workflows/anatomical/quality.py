@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 from brainbraid.workflows.anatomical.labels import VENTRICLES, WHITE, Segmentation
 from brainbraid.workflows.figures import mosaic
@@ -12,6 +13,8 @@ from brainbraid.workflows.products import Figure, Product
 _COARSEST = 3.0
 """In mm. A longer voxel spans the cortex."""
 _LEAST_CONTRAST = 1.5
+_MOST_BARE = 12.0
+"""In cm2. Cortex covers the cerebral white matter nearly everywhere."""
 
 
 def review(corrected: Image, mask: Array, found: Segmentation, folder: Path) -> Product:
@@ -21,14 +24,21 @@ def review(corrected: Image, mask: Array, found: Segmentation, folder: Path) -> 
     noise = 1.4826 * np.median(np.abs(np.diff(corrected.data, axis=1)[white[:, 1:] & white[:, :-1]])) / 2**0.5
     noise = max(noise, 1e-3 * np.median(in_white))
     shares = found.tissues[mask].mean(axis=0, dtype=float)
+    bare = white & ndimage.binary_dilation(~mask)
     metrics = {
         "white_matter_snr": float(np.median(in_white) / noise),
         "grey_white_cnr": float((np.median(in_white) - np.median(in_cortex)) / noise),
         "csf_share": float(shares[0]),
         "grey_matter_share": float(shares[1]),
         "ventricle_share": float(np.isin(found.labels, VENTRICLES).sum() / mask.sum()),
+        "bare_white_matter": float(bare.sum() * corrected.voxel_volume ** (2 / 3) / 100),
     }
     flags = []
+    if metrics["bare_white_matter"] > _MOST_BARE:
+        flags.append(
+            f"{metrics['bare_white_matter']:.0f} cm2 of white matter lie bare at the edge of the brain mask: "
+            "the mask, defacing or skull stripping has cut into the brain."
+        )
     if corrected.spacing.max() > _COARSEST:
         flags.append(
             f"The T1w's voxels are {corrected.spacing.max():.1f} mm long, more than the cortex is thick; "

@@ -6,7 +6,7 @@ from brainbraid.workflows import atlas
 from brainbraid.workflows.anatomical.tissues import fit_bias, template_scale, tissue_scale
 from brainbraid.workflows.images import Array, Image
 from brainbraid.workflows.products import Product
-from brainbraid.workflows.registration import Transform, register, regrid, resample, smooth
+from brainbraid.workflows.registration import Transform, coverage, register, regrid, resample, smooth
 from brainbraid.workflows.registration.grids import shrink
 from brainbraid.workflows.registration.nonlinear import Level, deform, local_correlation
 from brainbraid.workflows.scans import ScanError
@@ -20,7 +20,8 @@ _ADVICE = "Check that it is a T1w of a brain and that its header's orientation i
 def fit_template(image: Image, mask: Array) -> tuple[Transform, Product]:
     """Map the person's points to the template's: by an affine, then by a warp on the tissue scale.
 
-    The product holds the head size and the verdict. A scan that plainly does not fit raises ``ScanError``.
+    The product holds the verdict and the head size: the mask's volume, made up for any part out of view.
+    A scan that plainly does not fit raises ``ScanError``.
     """
     template = shrink(atlas.template(), 2)
     affine = register(template, image.like(image.data * mask), model="affine", mask=template.data > 0.2)
@@ -37,7 +38,8 @@ def fit_template(image: Image, mask: Array) -> tuple[Transform, Product]:
     if match < _FAILED_MATCH:
         raise ScanError(f"It does not fit the template. {finding} {_ADVICE}")
     flags = (f"The T1w may be badly registered. {finding}",) if match < _DOUBTFUL_MATCH else ()
-    head_size = (atlas.template().data > 0).sum() * np.linalg.det(affine.transform.matrix)
+    brain = template.like((template.data > 0.2).astype(np.uint8))
+    head_size = mask.sum() * image.voxel_volume / coverage(brain, image, affine.transform)[1]
     return transform, Product(
         flags=flags,
         metrics={"affine_quality": affine.quality, "template_match": match},

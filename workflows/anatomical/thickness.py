@@ -1,7 +1,8 @@
-"""Cortical thickness as the line integral of the grey-matter share (after Aganj et al. 2009).
+"""Cortical thickness as the least line integral of the grey-matter share (after Aganj et al. 2009).
 
 Integrating shares measures to a fraction of a voxel. Aganj et al. take the least integral over all lines
-through a voxel; we take the one line that leaves the white surface at right angles.
+through a voxel; we take it over five rays from each point of the white surface, and end a ray in the
+middle of a closed sulcus.
 """
 
 import numpy as np
@@ -27,16 +28,30 @@ def mean_thickness(tissues: Image, parcels: Array, size: int) -> Array:
     normals = np.stack(
         [sample(soft, points - d) - sample(soft, points + d) for d in 0.5 * np.eye(3)], axis=-1
     )
-    normals /= np.linalg.norm(normals, axis=1, keepdims=True) + 1e-9
     cortex = tissues.like(np.stack([tissues.data[..., 1] * (parcels > 0), white.data], axis=-1))
-    depths = np.arange(-round(1.25 * white.voxel_volume ** (1 / 3) / _STEP), _LENGTH / _STEP) * _STEP
-    profiles = np.stack([sample(cortex, points + depth * normals) for depth in depths])
-    thickness = _integrate(profiles[..., 0], profiles[..., 1], int((depths < 0).sum()))
+    behind = round(1.25 * white.voxel_volume ** (1 / 3) / _STEP)
+    depths = np.arange(-behind, _LENGTH / _STEP, dtype=np.float32) * _STEP
+    thickness = np.full(len(points), np.nan)
+    for direction in _fan(normals):
+        profiles = np.stack([sample(cortex, points + depth * direction) for depth in depths])
+        thickness = np.fmin(thickness, _integrate(profiles[..., 0], profiles[..., 1], behind))
     weights = areas * np.isfinite(thickness)
     totals = np.bincount(labels, weights, size)
     return np.asarray(
         np.bincount(labels, weights * np.nan_to_num(thickness), size) / np.where(totals, totals, np.nan)
     )
+
+
+def _fan(normals: Array) -> list[Array]:
+    """Give each normal, and four directions tilted from it by 30 degrees, as unit vectors."""
+
+    def unit(vectors: Array) -> Array:
+        return np.asarray(vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-9), np.float32)
+
+    normals = unit(normals)
+    first = unit(np.cross(normals, np.eye(3)[np.abs(normals).argmin(axis=1)]))
+    second = np.cross(normals, first)
+    return [normals, *(unit(normals + 3**-0.5 * side) for side in (first, -first, second, -second))]
 
 
 def _white_surface(white: Image, parcels: Array) -> tuple[Array, Array, Array]:

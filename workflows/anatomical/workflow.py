@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from nipype import Workflow
 
-from brainbraid.workflows.anatomical.extraction import brain_mask, is_stripped
+from brainbraid.workflows.anatomical.extraction import brain_mask
 from brainbraid.workflows.anatomical.labels import segment
 from brainbraid.workflows.anatomical.measures import measure
 from brainbraid.workflows.anatomical.quality import review
@@ -73,14 +73,10 @@ def extract_brain(t1w: Path, name_of_scan: str, folder: Path) -> tuple[Path, Pro
     """Mask the brain with the CSF around it."""
     image = load_image(t1w)
     upright = image.canonical()
-    stripped = is_stripped(upright)
     with _naming(name_of_scan):
-        mask = upright.like(brain_mask(upright, stripped=stripped)).oriented_like(image.affine)
+        mask = upright.like(brain_mask(upright)).oriented_like(image.affine)
     path = image.like(mask.data).save(folder / ANATOMY_FILES["mask"])
-    return path, Product(
-        (Derivative(path.name, path, {"Type": "Brain"}),),
-        facts={"Brain mask": "The scan was already stripped" if stripped else "deepbet"},
-    )
+    return path, Product((Derivative(path.name, path, {"Type": "Brain", "Description": "Made by deepbet"}),))
 
 
 def register_template(t1w: Path, mask: Path, name_of_scan: str, folder: Path) -> tuple[Path, Product]:

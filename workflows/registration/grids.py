@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from nibabel.affines import apply_affine, from_matvec
+from nibabel.affines import from_matvec
 from numba import njit
 
 from brainbraid.workflows.images import Array, Image
@@ -26,12 +26,11 @@ def limit_detail(image: Image, spacing: float) -> Image:
 
 
 def regrid(image: Image, spacing: float) -> Image:
-    """Resample an image to cubic voxels of ``spacing`` mm along the RAS axes, without aliasing."""
-    ends = np.indices((2, 2, 2)).reshape(3, -1).T * (np.array(image.shape) - 1)
-    corners = apply_affine(image.affine, ends)
-    shape = np.floor(np.ptp(corners, axis=0) / spacing + 1.001).astype(int)
-    affine = from_matvec(spacing * np.eye(3), corners.min(axis=0))
-    return Image(pull(limit_detail(image, spacing).data, shape, np.linalg.inv(image.affine) @ affine), affine)
+    """Resample an image to cubic voxels of ``spacing`` mm along its own axes, without aliasing."""
+    steps = spacing / image.spacing
+    shape = np.floor((np.array(image.shape) - 1) / steps + 1.001).astype(int)
+    matrix = np.diag([*steps, 1])
+    return Image(pull(limit_detail(image, spacing).data, shape, matrix), image.affine @ matrix)
 
 
 def blur(data: Array, sigma: float | Array) -> Array:

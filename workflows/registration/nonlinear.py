@@ -40,13 +40,14 @@ def deform(fixed: Image, moving: Image, start: Transform, mask: Array, levels: S
     fixed, moving = _normalised(fixed.crop(fixed.box_around(mask, 8))), _normalised(moving)
     for level in levels:
         grid = regrid(fixed, level.spacing)
-        target = resample(limit_detail(fixed, level.spacing), grid, extend=True).data
+        target = grid.data
         source = shrink(limit_detail(moving, 0.87 * level.spacing), level.spacing / 2)
-        seen = field_of_view(fixed, grid) & field_of_view(moving, grid, transform)
+        seen = field_of_view(moving, grid, transform)
         matrix = np.linalg.inv(source.affine) @ transform.matrix @ grid.affine
+        to_mm = grid.affine[:3, :3].T.astype(np.float32)
         warp = np.zeros((*grid.shape, 3), np.float32)
         if transform.warp is not None:
-            warp += resample(transform.warp, grid, extend=True).data / level.spacing
+            warp += resample(transform.warp, grid, extend=True).data @ np.linalg.inv(to_mm)
         own = convolve(np.stack([target, target**2], axis=-1), _WINDOW)
         for _ in range(level.steps):
             warped = pull(source.data, grid.shape, matrix, warp, extend=True)
@@ -54,7 +55,7 @@ def deform(fixed: Image, moving: Image, start: Transform, mask: Array, levels: S
             step = _step(blur(_forces(target, warped, own, moments, seen), level.fluid))
             step += pull(warp, grid.shape, np.eye(4), step, extend=True)
             warp = blur(step, level.elastic)
-        transform = Transform(transform.matrix, grid.like(warp * np.float32(level.spacing)))
+        transform = Transform(transform.matrix, grid.like(warp @ to_mm))
     return transform
 
 

@@ -64,8 +64,34 @@ def vote(labels: Array, sigma: float) -> Array:
     return winner
 
 
-def desikan_killiany(source: Image) -> tuple[Array, Array]:
-    """Give the whole segmentation, and the cortical parcels widened to wherever cortex may lie."""
+def with_second_opinion(labels: Array, chances: dict[int, Array]) -> Array:
+    """Average the nuclei with Harvard-Oxford's, as those of a blurred mean brain are swollen."""
+    nuclei = np.isin(labels, list(chances))
+    result = np.where(nuclei, nearest(labels, ~nuclei)[0], labels)
+    best, total = np.zeros(labels.shape, np.float32), np.zeros(labels.shape, np.float32)
+    winner = np.zeros_like(labels)
+    for number, chance in chances.items():
+        support = (smooth(Image(labels == number, np.eye(4)), 1.3).data + chance) / 2
+        winner[support > best] = number
+        best, total = np.maximum(best, support), total + support
+    return np.where(best > 1 - total, winner, result)
+
+
+def temporal_horn(labels: Array, to_cortex: Array) -> Array:
+    """Mark the dark slit over and beside the hippocampus, which is too thin to show in FreeSurfer's mean."""
+    template = atlas.template()
+    x, y, _ = np.indices(template.shape) + template.affine[:3, 3, None, None, None]
+    hippocampus = np.isin(labels, (17, 53))
+    rim = ndimage.binary_dilation(hippocampus, iterations=3) & ~ndimage.binary_erosion(hippocampus)
+    dark = (resample(template_scale(), template).data < 0.8) & (to_cortex > 2)
+    return np.asarray(rim & (np.abs(x) > 23) & (y > -32) & (dark | np.isin(labels, (4, 43))))
+
+
+def desikan_killiany(source: Image, chances: dict[int, Array]) -> tuple[Array, Array]:
+    """Give the whole segmentation, and the cortical parcels widened to wherever cortex may lie.
+
+    ``chances`` holds Harvard-Oxford's probability of each nucleus, by FreeSurfer's number.
+    """
     template = atlas.template()
     source = Image(np.pad(source.data, 10), source.affine @ from_matvec(np.eye(3), [-10] * 3))
     painted = np.zeros(source.shape, np.float32)
@@ -86,34 +112,35 @@ def desikan_killiany(source: Image) -> tuple[Array, Array]:
     sides = [nearest(labels, ribbon & ((labels > 2000) == side))[0] for side in (False, True)]
     parcels = vote(np.where(right, sides[1], sides[0]), 1.5)
     labels = vote(np.where(ribbon, np.where(right, 2001, 1001), labels), 0.7)
+    labels = with_second_opinion(labels, chances)
     ribbon = labels > 1000
     to_cortex = nearest(labels, ribbon)[1]
-    to_ventricle = nearest(labels, np.isin(labels, (4, 43, 14)))[1]
-    parcels[(to_cortex > 6) | (to_cortex > to_ventricle)] = 0
+    to_core = nearest(labels, np.isin(labels, (4, 43, 14, 10, 49, 11, 50, 12, 51, 28, 60)))[1]
+    parcels[(to_cortex > 6) | (to_cortex > to_core)] = 0
 
     # The template's own grey matter outlines its cortex better than the warped ribbon does.
     tissue = atlas.tissue_priors().data.argmax(axis=-1)
     cerebrum = ribbon | np.isin(labels, (2, 41)) | ((labels == 0) & (to_cortex <= 3))
     cortex = cerebrum & (tissue == 1) & (parcels > 0) & (to_cortex <= 3)
     labels = np.where(cerebrum & (labels > 0), np.where(tissue > 0, white, 0), labels)
-    return np.where(cortex, parcels, labels).astype(np.int16), parcels.astype(np.int16)
+    labels = np.where(cortex, parcels, labels)
+    labels = np.where(temporal_horn(labels, to_cortex), np.where(right, 44, 5), labels)
+    return labels.astype(np.int16), parcels.astype(np.int16)
 
 
-def harvard_oxford(source: Image, own_template: Image, dk: Array, parcels: Array) -> tuple[Array, Array]:
-    """Give the likeliest region at 25% or more, and the cortical regions widened like ``parcels``."""
+def harvard_oxford(source: Image, own_template: Image) -> tuple[Array, dict[int, Array]]:
+    """Give the likeliest region at 25% or more, and each nucleus's probability by FreeSurfer's number."""
     template = atlas.template()
     transform = warp_to(template, own_template)
-    warp = None if transform.warp is None else resample(transform.warp, template, extend=True)
-    transform = Transform(transform.matrix, warp)
     best, labels = np.zeros(template.shape, np.float32), np.zeros(template.shape, np.uint8)
+    chances = {}
     ventricles = (96, 105)
     for label, volume in enumerate(np.delete(np.arange(113), ventricles), start=1):
-        chance = resample(source.like(source.data[..., volume]), template, transform).data
-        labels[(chance > best) & (chance >= 25)] = label
+        chance = resample(source.like(source.data[..., volume]), template, transform).data / 100
+        labels[(chance > best) & (chance >= 0.25)] = label
         best = np.maximum(best, chance)
-    for label, numbers in zip(atlas.CEREBELLUM, ((7, 8), (46, 47)), strict=True):
-        labels[np.isin(dk, numbers)] = label
-    return labels, nearest(labels, (labels > 0) & (labels <= 96))[0] * (parcels > 0)
+        chances |= {number: chance for number, region in atlas.NUCLEI.items() if region == label}
+    return labels, chances
 
 
 def main() -> None:
@@ -128,8 +155,11 @@ def main() -> None:
                 "templates/MNI152_T1_1mm_brain",
             )
         )
-    dk, parcels = desikan_killiany(freesurfer)
-    regions, widened = harvard_oxford(harvard, nlin6, dk, parcels)
+    regions, chances = harvard_oxford(harvard, nlin6)
+    dk, parcels = desikan_killiany(freesurfer, chances)
+    for label, numbers in zip(atlas.CEREBELLUM, ((7, 8), (46, 47)), strict=True):
+        regions[np.isin(dk, numbers)] = label
+    widened = nearest(regions, (regions > 0) & (regions <= 96))[0] * (parcels > 0)
     maps = {"DK": dk, "DK_desc-wide": parcels, "HO113": regions, "HO113_desc-wide": widened}
     for name, labels in maps.items():
         atlas.template().like(labels).save(atlas.RESOURCES / f"atlas-{name}_dseg.nii.gz")
