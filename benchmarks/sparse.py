@@ -69,34 +69,32 @@ def ours(trains: Sequence[Training], tol: float) -> Grid:
     return [[np.append(s["weights_"], s["intercept_"]) for s in path] for path in zip(*fits, strict=True)]
 
 
-def skglm(solver_name: str) -> Callable[[Sequence[Training], float], Grid]:
-    from skglm import solvers
+def skglm(trains: Sequence[Training], tol: float) -> Grid:
+    """Warm-started proximal Newton. skglm 0.5's other group solver, GroupBCD, diverges on this loss."""
     from skglm.datafits import LogisticGroup
     from skglm.penalties import WeightedGroupL2
+    from skglm.solvers import GroupProxNewton
 
-    def solve(trains: Sequence[Training], tol: float) -> Grid:
-        grid = []
-        for train in trains:
-            X, y, widths = np.asfortranarray(train.blocks.matrix), 2.0 * train.y - 1, train.blocks.widths
-            groups = np.cumsum([0, *widths], dtype=np.int32), np.arange(sum(widths), dtype=np.int32)
-            w, scores, path = np.zeros(X.shape[1] + 1), np.zeros(len(y)), []
-            for strength in strengths(train):
-                solver = getattr(solvers, solver_name)(tol=tol * strength, fit_intercept=True)
-                datafit, penalty = LogisticGroup(*groups), WeightedGroupL2(strength, np.sqrt(widths), *groups)
-                w = solver.solve(X, y, datafit, penalty, w.copy(), scores)[0]
-                scores = X @ w[:-1] + w[-1]
-                path.append(w)
-            grid.append(path)
-        return grid
-
-    return solve
+    grid = []
+    for train in trains:
+        X, y, widths = np.asfortranarray(train.blocks.matrix), 2.0 * train.y - 1, train.blocks.widths
+        groups = np.cumsum([0, *widths], dtype=np.int32), np.arange(sum(widths), dtype=np.int32)
+        w, scores, path = np.zeros(X.shape[1] + 1), np.zeros(len(y)), []
+        for strength in strengths(train):
+            solver = GroupProxNewton(tol=tol * strength, fit_intercept=True)
+            datafit, penalty = LogisticGroup(*groups), WeightedGroupL2(strength, np.sqrt(widths), *groups)
+            w = solver.solve(X, y, datafit, penalty, w.copy(), scores)[0]
+            scores = X @ w[:-1] + w[-1]
+            path.append(w)
+        grid.append(path)
+    return grid
 
 
 def group_lasso_grid(cohorts: dict[str, tuple[pd.DataFrame, np.ndarray]]) -> None:
     """Each solver is timed, after compilation, at its loosest tolerance that is accurate in every fit."""
     contenders = {"brainbraid": ours}
     if find_spec("skglm"):
-        contenders |= {f"skglm {name}": skglm(name) for name in ("GroupBCD", "GroupProxNewton")}
+        contenders["skglm"] = skglm
     else:
         print("\nskglm is absent.")
     print(
@@ -111,7 +109,7 @@ def group_lasso_grid(cohorts: dict[str, tuple[pd.DataFrame, np.ndarray]]) -> Non
         best, our_seconds = objectives(trains, ours(trains, 1e-5)), None
         for name, solve in contenders.items():
             solve(trains[:1], 1.0)
-            for tol in np.geomspace(1, 1e-4, 9):
+            for tol in np.geomspace(0.1, 1e-4, 7):
                 seconds, grid = timed(solve, trains, tol)
                 if (excess := (objectives(trains, grid) / best - 1).max()) <= ACCURACY:
                     break

@@ -23,6 +23,7 @@ CONFOUND = "confound"
 PLAIN = "features"
 # An edge that is zero in nearly everyone can lie hundreds of deviations out in a new person.
 CLIP = 10.0
+CHUNK = 256  # columns
 
 
 def split_column(column: str) -> tuple[str, str]:
@@ -106,6 +107,8 @@ class Blocks:
         return np.split(array, np.cumsum(self.widths)[:-1], axis=-1)
 
     def take(self, rows: Ints | Bools) -> "Blocks":
+        if rows.dtype == bool and rows.all():
+            return self
         return Blocks(self.columns, self.matrix[rows], self.present[rows])
 
 
@@ -137,10 +140,10 @@ class BlockEncoder(BaseEstimator):
             self.columns_ = dict(item for item, kept in zip(self.columns_.items(), seen, strict=True) if kept)
             values, missing = self._read(frame)
         counts = np.maximum(len(values) - missing.sum(axis=0), 1)
-        values[missing] = 0
+        np.copyto(values, 0, where=missing)
         self.mean_ = values.sum(axis=0) / counts
         values -= self.mean_
-        values[missing] = 0
+        np.copyto(values, 0, where=missing)
         spread = np.sqrt(np.einsum("ij,ij->j", values, values) / counts)
         varies = spread > 1e-12 * np.abs(self.mean_)
         self.inverse_scale_ = np.divide(1, spread, out=np.zeros_like(spread), where=varies)
@@ -159,7 +162,7 @@ class BlockEncoder(BaseEstimator):
             )
         values, missing = self._read(frame)
         values -= self.mean_
-        values[missing] = 0
+        np.copyto(values, 0, where=missing)
         return self._scale(values, missing)
 
     def _read(self, frame: pd.DataFrame) -> tuple[Floats, Bools]:
@@ -167,19 +170,10 @@ class BlockEncoder(BaseEstimator):
         names = [name for block in self.columns_.values() for name in block]
         position = dict(zip(frame.columns.tolist(), range(frame.shape[1]), strict=True))
         where = np.array([position.get(name, -1) for name in names], dtype=np.intp)
-        found = where >= 0
-        if found.all():
-            values = _numbers(frame, where)
-        else:
+        if (where < 0).any():
             self._check_absent(position)
-            values = np.full((len(frame), len(names)), np.nan)
-            values[:, found] = _numbers(frame, where[found])
-        if np.isinf(values).any():
-            row, column = np.argwhere(np.isinf(values))[0]
-            raise ValueError(
-                f"Column {names[column]!r} is infinite in row {frame.index[row]!r}. "
-                "Features must be finite, or NaN where missing."
-            )
+        values = np.empty((len(frame), len(names)))
+        _fill(values, frame, where)
         return values, np.isnan(values)
 
     def _check_absent(self, given: Mapping[str, int]) -> None:
@@ -208,13 +202,30 @@ class BlockEncoder(BaseEstimator):
         return Blocks(self.columns_, np.clip(centred, -CLIP, CLIP, out=centred), self._presence(missing))
 
 
-def _numbers(frame: pd.DataFrame, positions: Ints) -> Floats:
-    chosen = frame.take(positions, axis=1)
-    try:
-        return np.array(chosen.to_numpy(dtype=np.float64, na_value=np.nan), order="C")
-    except (TypeError, ValueError) as error:
-        text = chosen.select_dtypes(exclude=["number", "bool"]).columns.tolist()
-        raise ValueError(f"Features must be numbers, but these columns are not: {_few(text)}.") from error
+def _fill(values: Floats, frame: pd.DataFrame, where: Ints) -> None:
+    """Copy the frame's columns at `where` into `values`, and NaN where that is -1.
+
+    A few columns go at a time, so that transposing them stays in the cache and nothing large is copied.
+    """
+    for start in range(0, len(where), CHUNK):
+        positions, target = where[start : start + CHUNK], values[:, start : start + CHUNK]
+        found = positions >= 0
+        chosen = frame.take(positions[found], axis=1)
+        try:
+            numbers = chosen.to_numpy(dtype=np.float64, na_value=np.nan)
+        except (TypeError, ValueError) as error:
+            text = chosen.select_dtypes(exclude=["number", "bool"]).columns.tolist()
+            raise ValueError(f"Features must be numbers, but these columns are not: {_few(text)}.") from error
+        if np.isinf(numbers).any():
+            row, column = np.argwhere(np.isinf(numbers))[0]
+            raise ValueError(
+                f"Column {chosen.columns[column]!r} is infinite in row {frame.index[row]!r}. "
+                "Features must be finite, or NaN where missing."
+            )
+        if found.all():
+            target[:] = numbers
+        else:
+            target[:, found], target[:, ~found] = numbers, np.nan
 
 
 def _few(names: Sequence[object], limit: int = 5) -> str:

@@ -28,9 +28,7 @@ class Training:
     ) -> "Training":
         people = np.arange(len(y)) if groups is None else np.unique(groups, return_inverse=True)[1]
         rows = blocks.present.any(axis=1)
-        return cls(
-            blocks if rows.all() else blocks.take(rows), y[rows], n_classes, people[rows], device, seed
-        )
+        return cls(blocks.take(rows), y[rows], n_classes, people[rows], device, seed)
 
     def with_features(self, matrix: Floats) -> "Training":
         """The same rows with derived features in place of their own."""

@@ -74,7 +74,7 @@ class PenalisedClassifier(LinearClassifier):
                 vars(model).update(state)
                 out[index] = model._logits(fold.test)
             losses.append(self._held_out_losses([out[index : index + 1] for out in logits], folds)[0])
-            if _past_best(losses):
+            if _past_best(losses, sum(len(fold.test) for fold in folds)):
                 break
         return logits
 
@@ -87,9 +87,10 @@ class CalibratedPenalised(CalibratedClassifier, PenalisedClassifier):
     calibration: Sequence[float] | None = None
 
 
-def _past_best(losses: Sequence[float]) -> bool:
-    """Whether the held-out loss has risen three times running, to well above its lowest."""
-    return len(losses) > 3 and bool((np.diff(losses[-4:]) > 0).all() and losses[-1] > 1.05 * min(losses))
+def _past_best(losses: Sequence[float], n_rows: int) -> bool:
+    """Whether the held-out loss has risen three times running, to 5% or 8 nats in all above its lowest."""
+    rising = len(losses) > 3 and bool((np.diff(losses[-4:]) > 0).all())
+    return rising and losses[-1] - min(losses) > min(0.05 * min(losses), 8 / n_rows)
 
 
 def geometric(first: float, last: float, count: int) -> list[float]:

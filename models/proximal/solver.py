@@ -132,6 +132,8 @@ def _descend(problem: Problem, start: Parts, stopping: Stopping) -> Solution:
     refused and the momentum dropped, so the method is monotone, on non-convex designs too.
     """
     design, loss = problem.design, problem.loss
+    # Scores of a linear design are extrapolated along with the parts, which saves a matrix product.
+    linear = design.linear or isinstance(problem.penalties[-1], Held)
     shapes = [part.shape[2:] for part in start]
     sizes = [shape.numel() for shape in shapes]
 
@@ -154,7 +156,7 @@ def _descend(problem: Problem, start: Parts, stopping: Stopping) -> Solution:
     metric = pack(list(map(Tensor.expand_as, curvature, start))) if curvature else None
 
     for _ in range(stopping.max_iter):
-        if not design.linear:
+        if not linear:
             scores_ahead, pullback = design.forward(unpack(ahead))
         gradient = pack(pullback(loss.gradient(scores_ahead)))
         steps = step[..., None] if metric is None else step[..., None] / metric
@@ -181,7 +183,7 @@ def _descend(problem: Problem, start: Parts, stopping: Stopping) -> Solution:
         streak = torch.where(fits, (streak + 1) * accepted, streak)
         momentum = ((streak - 1).relu() / (streak + 2))[..., None]
         x, ahead = _advance(x, ahead, trial, accepted[..., None], fits[..., None], momentum)
-        if design.linear:
+        if linear:
             masks = (mask[..., None, None] for mask in (accepted, fits))
             scores, scores_ahead = _advance(scores, scores_ahead, trial_scores, *masks, momentum[..., None])
         objective = torch.where(accepted, trial_objective, objective)
