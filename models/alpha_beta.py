@@ -132,7 +132,8 @@ class AlphaBeta(PenalisedClassifier):
 
     def _importances(self, data: Training) -> Floats:
         alpha = np.abs(self.alpha_[nearest_task(data.blocks.present, self.tasks_)]) * data.blocks.present
-        return super()._importances(data) * np.repeat(alpha.mean(axis=0), data.blocks.widths)
+        importances: Floats = super()._importances(data) * np.repeat(alpha.mean(axis=0), data.blocks.widths)
+        return importances
 
     def _modality_importances(self, data: Training, importances: Floats) -> Floats:
         norms: Floats = np.sqrt(np.square(self._by_source(data.blocks)).sum(axis=(0, 2)))

@@ -140,7 +140,7 @@ class FusionClassifier(ClassifierMixin, BaseEstimator, ABC):
 
         frame = as_frame(X)
         self.n_features_in_ = frame.shape[1]
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if has_names(X):
             self.feature_names_in_ = frame.columns.to_numpy(dtype=object)
 
@@ -150,7 +150,7 @@ class FusionClassifier(ClassifierMixin, BaseEstimator, ABC):
                 name: values if self.settings_[name] is None else [self.settings_[name]]
                 for name, values in self.default_grid().items()
             }
-            folds = _inner_folds(frame[blocks.present.any(axis=1)], data)
+            folds = _inner_folds(frame[blocks.has_any], data)
             self.settings_ = self._search(grid, folds)[0]
         self._fit(data)
         self._name_importances(data, frame.columns.tolist())
@@ -162,7 +162,7 @@ class FusionClassifier(ClassifierMixin, BaseEstimator, ABC):
         if not has_names(X) and not self.encoder_.named_:
             self._check_width(as_frame(X))
         blocks = self.encoder_.encode(X)
-        scored = blocks.present.any(axis=1)
+        scored = blocks.has_any
         logits = self._logits(blocks.take(scored)) if scored.any() else np.empty((0, len(self.classes_)))
         return probabilities(self._calibrate(logits), scored, self.log_prior_, self.class_shift_)
 
@@ -190,7 +190,8 @@ class FusionClassifier(ClassifierMixin, BaseEstimator, ABC):
         if weight is None:
             return np.zeros(len(classes))
         if weight == "balanced":
-            return -np.log(np.maximum(np.bincount(codes, minlength=len(classes)), 1) / len(codes))
+            shift: Floats = np.log(len(codes) / np.maximum(np.bincount(codes, minlength=len(classes)), 1))
+            return shift
         labels = classes.tolist()
         if not isinstance(weight, Mapping) or weight.keys() - labels or min(weight.values(), default=1) <= 0:
             raise ValueError(
@@ -221,12 +222,13 @@ def expand(grid: Grid) -> list[Settings]:
     return [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
 
 
-def check_positive(model: BaseEstimator, *names: str) -> None:
+def check_positive(model: BaseEstimator, *names: str, whole: bool = False) -> None:
     """Raise ValueError unless each of these parameters is None or a finite number above zero."""
+    kind, expected = (Integral, "a whole number") if whole else (Real, "a number")
     for name in names:
         value = getattr(model, name)
-        if value is not None and not (isinstance(value, Real) and 0 < float(value) < np.inf):
-            raise ValueError(f"{name} of {type(model).__name__} must be a number above 0; found {value!r}.")
+        if value is not None and not (isinstance(value, kind) and 0 < float(value) < np.inf):
+            raise ValueError(f"{name} of {type(model).__name__} must be {expected} above 0; found {value!r}.")
 
 
 def encode_labels(y: Any) -> tuple[NDArray[Any], Ints]:

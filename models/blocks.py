@@ -102,6 +102,11 @@ class Blocks:
         """A (rows, features) view of `matrix` for each modality."""
         return self.split(self.matrix)
 
+    @property
+    def has_any(self) -> Bools:
+        """The rows that have at least one modality."""
+        return np.asarray(self.present.any(axis=1))
+
     def split(self, array: Floats) -> list[Floats]:
         """Cut an array whose last axis runs over all features into one view per modality."""
         return np.split(array, np.cumsum(self.widths)[:-1], axis=-1)
@@ -130,7 +135,7 @@ class BlockEncoder(BaseEstimator):
         self.named_ = has_names(X)
         self.columns_ = modality_columns(frame.columns.tolist())
         values, missing = self._read(frame)
-        seen = self._presence(missing).any(axis=0)
+        seen = np.asarray(self._presence(missing).any(axis=0))
         if not seen.any():
             raise ValueError(
                 f"X has {len(frame)} rows and {frame.shape[1]} columns, but no feature has a value. "

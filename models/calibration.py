@@ -85,4 +85,5 @@ def _rescale(scores: Floats, calibration: Sequence[float]) -> Floats:
             f"calibration must be a gain and {scores.shape[1]} offsets, one per class; found {calibration}. "
             "Leave it at None to have it learned."
         )
-    return calibration[0] * scores + np.asarray(calibration[1:])
+    logits: Floats = calibration[0] * scores + np.asarray(calibration[1:])
+    return logits

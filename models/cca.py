@@ -56,7 +56,8 @@ class CanonicalCorrelation(LinearClassifier):
         return {"n_components": [4, 16, 64], "penalty": geometric(100, 0.001, 11)}
 
     def _check_settings(self) -> None:
-        check_positive(self, "n_components", "penalty")
+        check_positive(self, "penalty")
+        check_positive(self, "n_components", whole=True)
         if not 0 <= self.shrinkage <= 1:
             raise ValueError(f"shrinkage must lie between 0 and 1; found {self.shrinkage!r}.")
 
@@ -150,7 +151,8 @@ class KernelCanonicalCorrelation(CanonicalCorrelation):
         for angles, frequencies, coef, rows in parts:
             slopes = np.sin(angles[rows])
             squares.append((frequencies @ (slopes.T @ slopes * (coef.T @ coef)) * frequencies).sum(axis=1))
-        return np.sqrt(np.maximum(np.concatenate(squares), 0))
+        importances: Floats = np.sqrt(np.maximum(np.concatenate(squares), 0))
+        return importances
 
 
 def _canonical_axes(views: Sequence[Floats], data: Training, n_components: int, shrinkage: float) -> Floats:

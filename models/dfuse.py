@@ -89,7 +89,12 @@ class DiscriminativeFusion(NetworkClassifier):
 
         weights, intercept = null_model(loss, design.networks.shape[2])
         others = null_model(loss, design.beside.shape[2])[0]
-        start = [weights, others, intercept, _first_tau(design, loss.gradient(intercept + 0 * loss.weights))]
+        start = [
+            weights,
+            others,
+            intercept,
+            _first_tau(design, loss.gradient(intercept.expand_as(loss.targets))),
+        ]
         gradient = torch.cat(list(problem_at(batch.per_setting([1])).gradient(start)[:2]), 3)
         critical = gradient.abs().amax((2, 3), keepdim=True).clamp_min(1e-8)
         strengths = critical * batch.per_setting(penalties)
@@ -116,4 +121,5 @@ def _first_tau(design: Mixture, residual: Tensor) -> Tensor:
     associations = residual @ design.networks.unflatten(1, design.present.shape[2:])
     evidence = associations.square().square().sum((2, 3)) + TINY * design.present[:, 0].amax(2)
     evidence = (evidence / evidence.amax(1, keepdim=True)) ** 4
-    return (evidence / evidence.sum(1, keepdim=True))[:, None, None]
+    tau: Tensor = (evidence / evidence.sum(1, keepdim=True))[:, None, None]
+    return tau

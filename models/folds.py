@@ -27,7 +27,7 @@ class Training:
         cls, blocks: Blocks, y: Ints, n_classes: int, groups: NDArray[Any] | None, device: str, seed: int
     ) -> "Training":
         people = np.arange(len(y)) if groups is None else np.unique(groups, return_inverse=True)[1]
-        rows = blocks.present.any(axis=1)
+        rows = blocks.has_any
         return cls(blocks.take(rows), y[rows], n_classes, people[rows], device, seed)
 
     def with_features(self, matrix: Floats) -> "Training":
@@ -38,7 +38,8 @@ class Training:
     def log_prior(self) -> Floats:
         """Log class shares, with half a person for a class that is absent."""
         counts = np.maximum(np.bincount(self.y, minlength=self.n_classes), 0.5)
-        return np.log(counts / counts.sum())
+        log_prior: Floats = np.log(counts / counts.sum())
+        return log_prior
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Fold:
     @classmethod
     def of(cls, train: Training, encoder: BlockEncoder, X_test: Any, y_test: Ints) -> "Fold":
         test = encoder.encode(X_test)
-        scored = test.present.any(axis=1)
+        scored = test.has_any
         return cls(train, test.take(scored), y_test[scored], scored)
 
 

@@ -111,7 +111,8 @@ class IncompleteMultiSource(PenalisedClassifier):
             contributions(data.blocks.take(task == index).values, self.weights_[index]) ** 2
             for index in np.unique(task)
         ]
-        return np.sqrt(np.sum(squares, axis=0))
+        sizes: Floats = np.sqrt(np.sum(squares, axis=0))
+        return sizes
 
 
 def _per_task(batch: Batch, found: Sequence[tuple[Bools, Bools]]) -> tuple[PerTask, Logistic]:

@@ -76,7 +76,8 @@ class LatentSpaceEnsemble(CalibratedPenalised):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        check_positive(self, "agreement", "n_components", "n_classifiers")
+        check_positive(self, "agreement")
+        check_positive(self, "n_components", "n_classifiers", whole=True)
 
     def ranked_regions(self) -> pd.Series:
         """The selected features, the strongest first, by their weights in all modalities that have them.
@@ -88,7 +89,7 @@ class LatentSpaceEnsemble(CalibratedPenalised):
         weights = pd.Series(
             np.square(self.weights_).sum(axis=0), [c for names in columns.values() for c in names]
         )
-        ranked = {}
+        ranked: dict[str, float] = {}
         for family in families:
             prefix = "+".join(family) + ":" if len(families) > 1 else ""
             norms = np.sqrt(sum(weights[columns[name]].to_numpy() for name in family))

@@ -41,7 +41,7 @@ class Networks:
 
     @property
     def floor(self) -> Floats:
-        return FLOOR * ~self.present.all(axis=1, keepdims=True)
+        return np.where(self.present.all(axis=1, keepdims=True), 0.0, FLOOR)
 
     def shares(self, tau: Floats) -> Floats:
         """(rows, networks): tau, renormalised over the networks that each row has."""

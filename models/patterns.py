@@ -20,12 +20,12 @@ def find_tasks(data: Training, *, overlap: bool) -> tuple[Bools, Bools]:
     """
     present = data.blocks.present
     patterns, counts = np.unique(present, axis=0, return_counts=True)
-    sources = []
+    sources: list[Bools] = []
     for pattern in patterns[np.argsort(-counts, kind="stable")]:
         rows = (present >= pattern if overlap else present == pattern).all(axis=1)
         if len(sources) < MAX_TASKS and _is_enough(data, rows):
             sources.append(pattern)
-    tasks = np.array(sources or [present.any(axis=0)])
+    tasks = np.array(sources) if sources else present.any(axis=0, keepdims=True)
     members = nearest_task(present, tasks) == np.arange(len(tasks))[:, None]
     if overlap:
         members |= (present >= tasks[:, None]).all(axis=2)

@@ -56,11 +56,12 @@ class PenalisedClassifier(LinearClassifier):
         return {"penalty": geometric(0.8, 0.003, 12)}
 
     def _check_settings(self) -> None:
-        check_positive(self, "penalty", "tol", "max_iter")
+        check_positive(self, "penalty", "tol")
+        check_positive(self, "max_iter", whole=True)
 
     def _fit(self, data: Training) -> None:
         fits = self._path(Batch([data]), [self.settings_["penalty"]], Stopping(self.tol, self.max_iter))
-        vars(self).update(next(fits)[0])
+        self.__dict__.update(next(fits)[0])
 
     def _grid_logits(self, candidates: Sequence[Settings], folds: Sequence[Fold]) -> list[Floats]:
         logits = [np.full((len(candidates), len(fold.test), fold.train.n_classes), np.nan) for fold in folds]
@@ -71,7 +72,7 @@ class PenalisedClassifier(LinearClassifier):
             self._path(Batch([fold.train for fold in folds]), penalties, stopping)
         ):
             for fold, state, out in zip(folds, states, logits, strict=True):
-                vars(model).update(state)
+                model.__dict__.update(state)
                 out[index] = model._logits(fold.test)
             losses.append(self._held_out_losses([out[index : index + 1] for out in logits], folds)[0])
             if _past_best(losses, sum(len(fold.test) for fold in folds)):

@@ -25,12 +25,12 @@ class Narrowable(Design, Protocol):
 
 def apply(weights: Tensor, features: Tensor) -> Tensor:
     """Scores of (sets, rows, features): one matrix product per set serves all settings and outputs."""
-    return (weights.flatten(1, 2) @ features.mT).unflatten(1, weights.shape[1:3])
+    return (weights.flatten(1, 2) @ features.mT).view(*weights.shape[:3], features.shape[1])
 
 
 def correlate(residual: Tensor, features: Tensor) -> Tensor:
     """The adjoint of `apply`."""
-    return (residual.flatten(1, 2) @ features).unflatten(1, residual.shape[1:3])
+    return (residual.flatten(1, 2) @ features).view(*residual.shape[:3], features.shape[2])
 
 
 def take_columns(features: Tensor, columns: Tensor) -> Tensor:

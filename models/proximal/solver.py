@@ -136,7 +136,6 @@ def _descend(problem: Problem, start: Parts, stopping: Stopping) -> Solution:
     linear = design.linear or isinstance(problem.penalties[-1], Held)
     shapes = [part.shape[2:] for part in start]
     sizes = [shape.numel() for shape in shapes]
-
     penalised = sum(n for n, p in zip(sizes, problem.penalties, strict=True) if not isinstance(p, Free))
 
     def pack(parts: Parts) -> Tensor:
@@ -174,18 +173,16 @@ def _descend(problem: Problem, start: Parts, stopping: Stopping) -> Solution:
         strain = 2 * excess / (mapped * move).sum(2).clamp_min(TINY)
         fits = running & (strain <= 1)
         accepted = fits & (trial_objective <= objective)
-        settled = mapped.abs().amax(2) <= stopping.tol * gradient[..., :penalised].abs().amax(2).clamp_min(
-            1e-4
-        )
+        scale = gradient[..., :penalised].abs().amax(2).clamp_min(1e-4)
+        settled = mapped.abs().amax(2) <= stopping.tol * scale
         running = running & ~(fits & settled)
         step = (step * (0.8 / strain.nan_to_num(10).clamp(0.8 / GROWTH, 8)).where(running, 1)).clamp_max(1e6)
 
         streak = torch.where(fits, (streak + 1) * accepted, streak)
-        momentum = ((streak - 1).relu() / (streak + 2))[..., None]
-        x, ahead = _advance(x, ahead, trial, accepted[..., None], fits[..., None], momentum)
+        momentum = (streak - 1).relu() / (streak + 2)
+        x, ahead = _advance(x, ahead, trial, accepted, fits, momentum)
         if linear:
-            masks = (mask[..., None, None] for mask in (accepted, fits))
-            scores, scores_ahead = _advance(scores, scores_ahead, trial_scores, *masks, momentum[..., None])
+            scores, scores_ahead = _advance(scores, scores_ahead, trial_scores, accepted, fits, momentum)
         objective = torch.where(accepted, trial_objective, objective)
         history.append(objective)
         if not running.any():
@@ -199,6 +196,8 @@ def _advance(
     current: Tensor, ahead: Tensor, trial: Tensor, accepted: Tensor, fits: Tensor, momentum: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The next iterate, and the point beyond it where the next gradient is taken."""
+    shape = (*accepted.shape, *[1] * (current.ndim - 2))
+    accepted, fits, momentum = accepted.view(shape), fits.view(shape), momentum.view(shape)
     following = torch.where(accepted, trial, current)
     return following, torch.where(fits, torch.lerp(following, current, -momentum), ahead)
 
@@ -207,7 +206,8 @@ def _solve_on_working_set(
     problem: Problem, design: Narrowable, penalty: L1, start: Parts, stopping: Stopping
 ) -> Solution:
     """Solve on the features in use and those that most want in, until no other one does."""
-    parts, histories = list(start), []
+    parts = list(start)
+    histories: list[Tensor] = []
     n_features = parts[0].shape[3]
     strength = penalty.strength.expand_as(parts[0])
     tried = torch.zeros_like(parts[0][:, 0, 0], dtype=torch.bool)
