@@ -24,7 +24,6 @@ from brainbraid.pipeline.receipts import (
     Request,
     draft_receipt,
     make_request,
-    receipt_path,
     write_receipt,
 )
 from brainbraid.pipeline.records import (
@@ -35,6 +34,7 @@ from brainbraid.pipeline.records import (
     last_success,
     note_failure,
     read_records,
+    receipt_path,
     store,
 )
 from brainbraid.workflows.anatomical.freesurfer.settings import FreeSurferSettings

@@ -15,6 +15,7 @@ from typing import Any
 from brainbraid.pipeline.discovery import Acquisition
 from brainbraid.pipeline.formats import read_versioned, write_versioned
 from brainbraid.pipeline.kinds import KINDS, describe
+from brainbraid.pipeline.records import receipt_path
 from brainbraid.workflows.fingerprint import code_version, fingerprint
 
 IMAGE_VARIABLE = "BRAINBRAID_IMAGE"
@@ -46,10 +47,6 @@ def make_request(
     software = image or [code_version(KINDS[kind].module) for kind in kinds]
     chosen = [describe(settings.get(kind)) for kind in kinds]
     return Request(fingerprint(json.dumps([found, others], default=plain), chosen, software), files)
-
-
-def receipt_path(out: Path, label: str) -> Path:
-    return out / f"sub-{label}" / "records" / "receipt"
 
 
 def draft_receipt(request: Request) -> dict[str, Any]:

@@ -79,6 +79,10 @@ def lock_path(out: Path, participant: str) -> Path:
     return out / f"sub-{participant}" / ".lock"
 
 
+def receipt_path(out: Path, participant: str) -> Path:
+    return out / f"sub-{participant}" / "records" / "receipt"
+
+
 def read_records(out: Path, participant: str) -> list[Record]:
     """Return the present outcome of each of a person's scans."""
     folder = out / f"sub-{participant}" / "records"

@@ -27,7 +27,7 @@ from brainbraid.pipeline.resources import environment
 
 Job = TypeVar("Job")
 
-_START = "import sys; sys.path[:] = sys.argv[4:]; from brainbraid.pipeline.workers import _serve; _serve(*sys.argv[1:4])"
+_START = f"import sys; sys.path[:] = sys.argv[4:]; from {__name__} import _serve; _serve(*sys.argv[1:4])"
 
 
 class WorkerDiedError(BrainbraidError):

@@ -1,0 +1,1 @@
+"""Cohorts on Slurm: plain job arrays, with no live driver and no need of accounting."""

@@ -1,0 +1,67 @@
+"""What Slurm's controller knows: its queue and its limits."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from brainbraid.pipeline.errors import BrainbraidError
+
+USUAL_ARRAY_SIZE = 1001
+
+
+class SlurmError(BrainbraidError):
+    """Slurm did not answer, or refused."""
+
+    exit_status = 69
+
+
+@dataclass(frozen=True)
+class Queued:
+    """A job, or one task of an array, that has not ended."""
+
+    name: str
+    job: str
+    task: int | None
+    pending: bool
+    reason: str
+
+    def __str__(self) -> str:
+        why = f" ({self.reason})" if self.pending and self.reason != "None" else ""
+        return f"Job {self.job}{'' if self.task is None else f'_{self.task}'}{why}"
+
+
+def is_installed() -> bool:
+    return bool(shutil.which("sbatch") and shutil.which("squeue"))
+
+
+def queue(names: Collection[str]) -> list[Queued]:
+    """List the jobs of these names, whoever sent them."""
+    if not names or not is_installed():
+        return []
+    options = ["--all", "--array", "--noheader", "--format=%j|%F|%K|%T|%r", "--name=" + ",".join(names)]
+    rows = [line.split("|", 4) for line in _ask("squeue", *options).splitlines()]
+    return [
+        Queued(name, job, int(task) if task.isdigit() else None, state == "PENDING", reason)
+        for name, job, task, state, reason in rows
+    ]
+
+
+def array_limit() -> int:
+    """Return the most tasks that one array may have."""
+    configuration = _ask("scontrol", "show", "config") if is_installed() else ""
+    limits = re.findall(r"(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", configuration)
+    if not (limit := min(map(int, limits), default=USUAL_ARRAY_SIZE)):
+        raise SlurmError("This cluster allows no job arrays: its MaxArraySize is 0.")
+    return limit
+
+
+def _ask(*words: str) -> str:
+    # A user's own defaults for squeue could hide jobs, which would then be sent twice.
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    done = subprocess.run(words, capture_output=True, text=True, errors="replace", env=variables)
+    if done.returncode:
+        raise SlurmError(f"{words[0]} failed: {done.stderr.strip()}")
+    return done.stdout
