@@ -85,8 +85,8 @@ def track_scan(
             networks[name] = trace_network(module.prepare(models), models, counters, path)
         except Unsuitable as reason:
             skipped[name] = f"{name} did not run: {reason}."
-    maps = (models.on_grid(values) for values in (tensors.fa, tensors.md, tensors.principal))
-    return Tracking(networks, skipped, *maps, models.facts)
+    fa, md, principal = (models.on_grid(values) for values in (tensors.fa, tensors.md, tensors.principal))
+    return Tracking(networks, skipped, fa, md, principal, models.facts)
 
 
 def build_connectomes(
@@ -134,7 +134,7 @@ def build_connectomes(
     scan = load_image(dwi)
     if scan.data.ndim != 4:
         raise ScanError(f"{dwi.name}: expected a 4D diffusion scan, found the shape {scan.data.shape}.")
-    scanned = scan.data.any(axis=-1)
+    scanned = np.asarray(scan.data.any(axis=-1))
     if not scanned.any():
         raise ScanError(f"{dwi.name} holds only zeros. Convert it again.")
     gradients = read_gradients(bval, bvec, scan.affine, scan.data.shape[3], image=dwi)

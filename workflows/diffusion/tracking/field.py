@@ -125,4 +125,4 @@ def random_bits(stream: np.uint64, count: int) -> int:
     bits = stream + np.uint64(count) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(2))
+    return int(np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(2)))

@@ -1,20 +1,21 @@
 """One tracker's run: seeds in, matrices out, a batch at a time so that memory does not grow with seeds."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from nibabel.streamlines import LazyTractogram, TckFile
 
 from brainbraid.workflows.diffusion.tracking.compiled import in_order
 from brainbraid.workflows.diffusion.tracking.edges import EdgeCounter
 from brainbraid.workflows.diffusion.tracking.local import LocalModels
 from brainbraid.workflows.diffusion.tracking.loop import Tracker
 from brainbraid.workflows.diffusion.tracking.shells import Unsuitable
+from brainbraid.workflows.diffusion.tracking.tractograms import tck_writer
 from brainbraid.workflows.images import Array
 
 SAMPLE_SIZE = 2000
@@ -89,24 +90,15 @@ def trace_network(
     links = {key: np.zeros((len(each.names),) * 2, np.int64) for key, each in counters.items()}
     sample: list[Array] = []
     kept = steps = 0
-
-    def gather() -> Iterator[Array]:
-        """Add up the batches, and hand on their streamlines only if they are to be written."""
-        nonlocal kept, steps
+    with tck_writer(tractogram) if tractogram else nullcontext() as write:
         for points, counts, lines, found in in_order(trace_batch, range(0, seeds.count, size)):
             kept += len(counts)
             steps += int(counts.sum()) - len(counts)
-            sample.extend(lines)
+            sample += lines
             for key in links:
                 links[key] += found[key]
-            if tractogram:
-                yield from np.split(points, np.cumsum(counts))[:-1]
-
-    streamlines = gather()
-    if tractogram:
-        TckFile(LazyTractogram(lambda: streamlines, affine_to_rasmm=np.eye(4))).save(str(tractogram))
-    else:
-        next(streamlines, None)
+            if write:
+                write(points, counts)
     if not kept:
         if tractogram:
             tractogram.unlink()

@@ -91,7 +91,7 @@ class Deconvolution:
             unsettled, low = unsettled[changed], now.compress(changed, axis=1)
             if not len(unsettled):
                 break
-        return odfs
+        return np.asarray(odfs)
 
 
 @dataclass(frozen=True, eq=False)

@@ -39,7 +39,8 @@ class Shell:
 
 def dipy_table(gradients: Gradients) -> GradientTable:
     """The gradients for dipy, whose models then lie along the world's axes too."""
-    return gradient_table(gradients.bvals, bvecs=gradients.bvecs, b0_threshold=0)
+    table: GradientTable = gradient_table(gradients.bvals, bvecs=gradients.bvecs, b0_threshold=0)
+    return table
 
 
 def harmonics(order: int, directions: Array) -> Array:

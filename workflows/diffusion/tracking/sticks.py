@@ -103,7 +103,7 @@ def _first_state(attenuation: Array, start: Array) -> Array:
     state = np.zeros((_STICK + 4 * start.shape[1], len(mean)), f32)
     state[_DECAY] = decays[np.abs((1 - total) * np.exp(-decays) + total * stick - mean).argmin(axis=0), 0]
     sticks = state[_STICK:].reshape(-1, 4, len(mean))
-    sticks[:, 0] = np.maximum(total * start[..., 3].T, 0.01)
+    sticks[:, 0] = np.maximum(total * start[..., 3].T, 1e-3)
     sticks[:, 1:] = start[..., :3].transpose(1, 2, 0)
     return state
 
@@ -229,22 +229,53 @@ def _refill(block: _Block, row: int, deviates: _Deviates, bits: int, afresh: boo
         work[_PRIOR, lane] = odds if new >= f32(MIN_FRACTION) else f32(0)
 
 
+@inline
+def _hand_over(block: _Block, row: int, other: int, drawn: Array) -> None:
+    """Propose a further stick's fraction from its prior, at another stick's expense.
+
+    The sum of fraction times direction stays, so this merges two sticks that share a fibre, or splits one.
+    It shifts the other's vector ``f v``, whose volume element is ``f^2 df dv``.
+    """
+    t = block.trial
+    for lane in range(_LANES):
+        old, change = t[other, lane], drawn[lane] - t[row, lane]
+        x, y, z = t[row + 1, lane], t[row + 2, lane], t[row + 3, lane]
+        a, b, c = old * t[other + 1, lane], old * t[other + 2, lane], old * t[other + 3, lane]
+        along = a * x + b * y + c * z
+        shift = change if along > 0 else -change
+        a, b, c = a - shift * x, b - shift * y, c - shift * z
+        new = np.sqrt(a * a + b * b + c * c)
+        t[row, lane], t[other, lane] = drawn[lane], new
+        t[other + 1, lane], t[other + 2, lane], t[other + 3, lane] = a / new, b / new, c / new
+        odds = (old / new) * (old / new) * (f32(1) if other == _STICK else old / new)
+        reversible = (change < abs(along)) & (new >= f32(MIN_FRACTION))
+        block.work[_PRIOR, lane] = odds if reversible else f32(0)
+
+
 @kernel
 def _run(block: _Block, deviates: _Deviates, stream: np.uint64, samples: Array) -> None:
     state, draws = block.state, 0
+    sticks = (len(state) - _STICK) // 4
     state[_MISFIT], state[_POWER] = 1e9, 1
     for sweep in range(_BURN_IN + SAMPLES * _THINNING):
-        for move in range(2 * ((len(state) - _STICK) // 4)):
-            row = _STICK + 4 * (move // 2)
-            # Now and then a further stick is drawn from its prior, and so may appear or vanish at a stroke.
-            afresh = row > _STICK and sweep % 4 == 3 and sweep > _BURN_IN // 3 and move % 2 == 1
+        for move in range(2 * sticks):
+            stick, turning = move // 2, move % 2 == 0
+            row = _STICK + 4 * stick
+            if stick > 0 and sweep < _BURN_IN // 8:
+                continue  # or a spare stick would grow to make up for the rough start
             for lane in range(_LANES):
                 block.work[_PRIOR, lane] = 1
             draws += 2
             first, second = random_bits(stream, draws), random_bits(stream, draws + 1)
-            if move % 2 == 1:
+            # On some sweeps a further stick is drawn from its prior, and may appear or vanish at a stroke.
+            leap = stick > 0 and not turning and sweep > _BURN_IN // 3
+            afresh = leap and sweep % 4 == 3
+            if leap and sweep % 4 == 1:
+                other = (stick + 1 + second % (sticks - 1)) % sticks
+                _hand_over(block, row, _STICK + 4 * other, deviates.fraction[first % _POOL :])
+            elif not turning:
                 _refill(block, row, deviates, first, afresh)
-            if move % 2 == 0 or afresh:
+            if turning or afresh:
                 _turn(block, row, deviates.normal, second, afresh)
             _evaluate(block)
             _decide(block, deviates.exponential[(first >> 45) % _POOL :])

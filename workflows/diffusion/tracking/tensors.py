@@ -25,10 +25,10 @@ from brainbraid.workflows.diffusion.tracking.shells import dipy_table, tensor_vo
 from brainbraid.workflows.images import Array
 
 # 2 cos(2/3 arccos s) on [0, 1], to 1e-5: the largest root of a scaled characteristic cubic.
-_ROOT = tuple(
+_ROOT: tuple[float, ...] = tuple(
     np.polynomial.Chebyshev.interpolate(lambda s: 2 * np.cos(2 / 3 * np.arccos(s)), 5, domain=[0, 1])
     .convert(kind=np.polynomial.Polynomial)
-    .coef
+    .coef.tolist()
 )
 
 

@@ -43,7 +43,8 @@ def _first_sticks(models: LocalModels) -> Array:
     if not determines(gradients, 4):
         return np.column_stack([models.tensors.principal, np.ones(len(models.voxels))])[:, None]
     sticks = 3 if gradients.count_directions() >= 50 else 2
-    start = models.peaks(models.finest_order).fibres[:, :sticks].copy()
+    peaks = models.separated_peaks
+    start = np.take_along_axis(peaks, np.argsort(-peaks[..., 3:], axis=1, kind="stable")[:, :sticks], axis=1)
     for stick in range(sticks):
         absent = start[:, stick, 3] == 0
         start[absent, stick, :3] = np.roll(models.tensors.principal[absent], stick, axis=1)
@@ -54,12 +55,12 @@ def _first_sticks(models: LocalModels) -> Array:
 
 @inline
 def _start(samples: Array, field: Field, seed: Vector, chance: int) -> Vector:
-    return drawn_fibre(samples[row_at(field, seed), (chance >> 30) % SAMPLES], chance)
+    return drawn_fibre(samples[row_at(field, seed), (chance >> 30) % samples.shape[1]], chance)
 
 
 @inline
 def _draw(samples: Array, row: int, heading: Vector, chance: int) -> Vector:
-    return unit(nearest_fibre(samples[row, chance % SAMPLES], heading)[1])
+    return unit(nearest_fibre(samples[row, chance % samples.shape[1]], heading)[1])
 
 
 @inline

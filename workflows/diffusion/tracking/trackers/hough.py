@@ -111,13 +111,13 @@ def _cell(x: np.float32, y: np.float32, z: np.float32) -> np.float32:
     """Number an axis by where it meets the upper half of an octahedron, seen from above."""
     half = f32(_CELLS / 2)
     scale = (f32(0.9999) if z >= 0 else f32(-0.9999)) * half / (abs(x) + abs(y) + abs(z))
-    return f32(_CELLS) * np.floor(half + scale * (x + y)) + np.floor(half + scale * (x - y))
+    return f32(f32(_CELLS) * np.floor(half + scale * (x + y)) + np.floor(half + scale * (x - y)))
 
 
 @inline
 def _sine(turns: np.float32) -> np.float32:
     """sin(2 pi turns) to 1e-3, in arithmetic that runs on vectors."""
-    x = turns - np.floor(turns + f32(0.5))
+    x = turns - f32(np.floor(turns + f32(0.5)))
     y = x * (f32(8) - f32(16) * abs(x))
     return y * (f32(0.775) + f32(0.225) * abs(y))
 

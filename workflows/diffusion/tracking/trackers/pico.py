@@ -18,6 +18,7 @@ from brainbraid.workflows.diffusion.tracking.field import (
 from brainbraid.workflows.diffusion.tracking.local import LocalModels
 from brainbraid.workflows.diffusion.tracking.loop import Tracker, drawn_step, tracking_loop
 from brainbraid.workflows.diffusion.tracking.peaks import Peaks, find_peaks, nearest_fibre, start_on_fibre
+from brainbraid.workflows.diffusion.tracking.shells import Unsuitable, harmonics
 from brainbraid.workflows.images import Array
 
 MIN_FIBRE = 0.15
@@ -37,45 +38,48 @@ _Model = tuple[Array, Array, Array]
 def prepare(models: LocalModels) -> Tracker:
     """Draw each step from a distribution around the nearest ODF peak (Parker 2003).
 
-    The distribution's width is what the scan's noise does to such a peak: see :func:`calibrate`. It is
+    The distribution's width is what the scan's noise does to such a peak: see :func:`_calibrate`. It is
     round and normal in the tangent plane, which is the Watson distribution at small angles.
     """
-    order = models.finest_order
-    rng = np.random.default_rng([models.settings.random_seed, 2])
-    spreads = calibrate(models, order, rng)
-    deviates = rng.standard_normal((_DEVIATES // 2, 3), np.float32)
     fibrous = models.separated_peaks[..., 3].sum(axis=1) >= MIN_FIBRE
-    fibres = models.peaks(order).fibres * fibrous[:, None, None]
+    if not fibrous.any():
+        raise Unsuitable("no voxel holds a fibre. Check the mask and the gradient table")
+    order = models.finest_order
+    peaks = models.peaks(order)
+    rng = np.random.default_rng([models.settings.random_seed, 2])
+    table = _calibrate(models, np.flatnonzero(fibrous), rng)
+    spreads = np.interp(_clarity(peaks, models.shell.reference), *table).astype(np.float32)
+    deviates = rng.standard_normal((_DEVIATES // 2, 3), np.float32)
+    model = peaks.fibres * fibrous[:, None, None], spreads, np.concatenate([deviates, -deviates])
     facts = {"MaximumAngle": models.settings.max_drawn_angle, "ODFOrder": order, "Noise": models.noise}
-    return Tracker(_TRACE, (fibres, spreads, np.concatenate([deviates, -deviates])), facts)
+    return Tracker(_TRACE, model, facts)
 
 
-def calibrate(models: LocalModels, order: int, rng: np.random.Generator) -> Array:
-    """The (voxels, peaks) standard deviation of each peak's direction along one axis, in radians.
+def _calibrate(models: LocalModels, rows: Array, rng: np.random.Generator) -> tuple[list[float], list[float]]:
+    """Levels of :func:`_clarity`, and at each the standard deviation of a peak along one axis, in radians.
 
     Parker adds noise to synthetic voxels, reconstructs them and tabulates the deflection against
-    anisotropy. Our synthetic voxels are the scan's own fitted ODFs, with Rician noise at its level, and
-    the table runs over a peak's sharpness (Seunarine 2007) times its voxel's unweighted signal.
+    anisotropy. Our synthetic voxels copy the fibres, mean signal and noise of the scan's own, and the table
+    runs over a peak's sharpness (Seunarine 2007) times its voxel's unweighted signal.
     """
-    odfs, peaks, reference = models.odfs(order), models.peaks(order), models.shell.reference
-    occupied = np.flatnonzero(peaks.sharpness[:, 0] > 0)
-    if not len(occupied):
-        return np.zeros_like(peaks.sharpness)
-    rows = occupied[np.linspace(0, len(occupied) - 1, _TRIALS).astype(int)]
-    clean = np.einsum("vc,nc->vn", odfs.coefficients[rows], odfs.model.forward)
-    real, imaginary = (
-        rng.standard_normal((2, *clean.shape), np.float32) * models.noise / reference[rows, None]
-    )
-    noisy = find_peaks(odfs.model.fit(np.hypot(clean + real, imaginary)), order, 0.0)
+    rows = rows[np.linspace(0, len(rows) - 1, _TRIALS).astype(int)]
+    model, shell, truth = models.odfs(models.finest_order).model, models.shell, models.separated_peaks[rows]
+    present = truth[..., 3] > 0
+    lobes = np.zeros((*present.shape, model.forward.shape[1]))
+    lobes[present] = truth[present, 3:] * harmonics(model.order, truth[present, :3])
+    clean = np.einsum("vc,nc->vn", lobes.sum(axis=1), model.forward)
+    clean += (shell.attenuation[rows] - clean).mean(axis=1, keepdims=True)
+    real, imaginary = rng.standard_normal((2, *clean.shape)) * models.noise / shell.reference[rows, None]
+    noisy = np.hypot(clean + real, imaginary).astype(np.float32)
+    found = find_peaks(model.fit(noisy), model.order, 0.0)
 
-    cosines = np.abs(np.einsum("vpi,vqi->vpq", peaks.fibres[rows, :, :3], noisy.fibres[..., :3])).max(axis=2)
-    clarity = _clarity(peaks, reference)
-    present = peaks.sharpness[rows] > 0
-    levels, angles = clarity[rows][present], np.arccos(np.minimum(cosines[present], 1))
+    cosines = np.abs(np.einsum("vpi,vqi->vpq", truth[..., :3], found.fibres[..., :3]))
+    levels = np.take_along_axis(_clarity(found, shell.reference[rows]), cosines.argmax(axis=2), 1)[present]
+    angles = np.arccos(np.minimum(cosines.max(axis=2)[present], 1))
     groups = np.array_split(np.argsort(levels, kind="stable"), _LEVELS)
     # The median ignores peaks that noise erased. Rayleigh's is sqrt(2 log 2) standard deviations.
     spreads = [np.median(angles[group]) / math.sqrt(2 * math.log(2)) for group in groups]
-    return np.interp(clarity, [np.median(levels[group]) for group in groups], spreads).astype(np.float32)
+    return [np.median(levels[group]) for group in groups], spreads
 
 
 def _clarity(peaks: Peaks, reference: Array) -> Array:
