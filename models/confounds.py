@@ -11,9 +11,10 @@ from sklearn.utils import check_consistent_length, column_or_1d
 
 from brainbraid.models.blocks import CONFOUND, Bools, Floats, Ints, split_column
 from brainbraid.models.combat import shrink_site_effects
+from brainbraid.models.genetics.calls import SNP
 from brainbraid.models.transformer import FrameTransformer, read_columns
 
-UNADJUSTED = "snp"  # genotype codes are counts of alleles, whatever the person's age or site
+UNADJUSTED = SNP  # genotype codes are counts of alleles, whatever the person's age or site
 _PREFIX = f"{CONFOUND}:"
 _CELLS = 2**18  # worked on at a time, in float64
 _RIDGE = 1e-10  # picks the smallest solution where confounds are collinear, and changes nothing else

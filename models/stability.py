@@ -46,6 +46,8 @@ class StabilitySelection(FrameTransformer):
         Keep only features whose score reaches this, in at least one of the modalities ranked together.
     score_all : bool
         If false, modalities that are kept whole anyway are not scored.
+    exempt : sequence of str
+        Modalities that are kept whole and never scored, such as SNPs that were selected already.
 
     Attributes
     ----------
@@ -65,6 +67,7 @@ class StabilitySelection(FrameTransformer):
         threshold: float | None = None,
         score_all: bool = True,
         random_state: int | None = 0,
+        exempt: Sequence[str] = (),
     ) -> None:
         self.n_subsamples = n_subsamples
         self.lambda_ratios = lambda_ratios
@@ -72,6 +75,7 @@ class StabilitySelection(FrameTransformer):
         self.threshold = threshold
         self.score_all = score_all
         self.random_state = random_state
+        self.exempt = exempt
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Score the features. `groups` names the person of each row."""
@@ -81,6 +85,7 @@ class StabilitySelection(FrameTransformer):
         check_consistent_length(frame, codes, groups)
         people = np.arange(len(codes)) if groups is None else np.unique(groups, return_inverse=True)[1]
         columns = modality_columns(frame.columns.tolist())
+        columns = {modality: names for modality, names in columns.items() if modality not in self.exempt}
         limit = self.n_features or frame.shape[1]
         if not self.score_all and self.threshold is None:
             columns = {modality: names for modality, names in columns.items() if len(names) > limit}

@@ -2,8 +2,10 @@
 
 import dataclasses
 import logging
+import os
 from collections import Counter
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from brainbraid.pipeline.errors import DataError, NoInputError, UsageError
@@ -37,19 +39,48 @@ def run(options: Options) -> None:
         return
 
     from brainbraid.pipeline.group import build_group
+    from brainbraid.pipeline.locks import locked
     from brainbraid.workflows.anatomical.freesurfer.stats import MEASURES
 
-    features = build_group(
-        bids,
-        out,
-        labels=labels if "participant_label" in options else (),
-        sessions=job.sessions,
-        filters=job.filters,
-        subjects_dirs=job.subjects_dirs,
-        freesurfer_measures=MEASURES[options.get("fs_measures", "all")],
-    )
+    with locked(out / ".group.lock", out / "features"):
+        features = build_group(
+            bids,
+            out,
+            labels=labels if "participant_label" in options else (),
+            sessions=job.sessions,
+            filters=job.filters,
+            subjects_dirs=job.subjects_dirs,
+            freesurfer_measures=MEASURES[options.get("fs_measures", "all")],
+            genotypes=options.get("genotypes", ()),
+        )
     if study:
         fit({**options, "features": features, "study": out / "study"})
+
+
+def submit(options: Options) -> None:
+    from brainbraid.pipeline.batch import check_output, choose_participants
+    from brainbraid.pipeline.cluster.settings import ClusterSettings
+    from brainbraid.pipeline.cluster.submit import submit as submit_cohort
+    from brainbraid.pipeline.recipes import options_like
+
+    if "run_freesurfer" in options and os.environ.get("FS_LICENSE"):
+        options = {"fs_license_file": Path(os.environ["FS_LICENSE"]), **options}
+    options = {name: _anchored(value) for name, value in options.items()}
+    own = options_like(options["like"], options) if "like" in options else options
+    labels = choose_participants(options["bids"], options.get("participant_label", ()))
+    # FreeSurfer is tried here only if the jobs will use this machine's.
+    job = _participant_run(
+        {**own, "level": "group" if "container" in options else "participant"}, len(labels)
+    )
+    check_output(job)
+    study = _study_settings(options) if "target" in options else None
+    submit_cohort(job, labels, options, study, _settings(ClusterSettings, options))
+
+
+def status(options: Options) -> None:
+    from brainbraid.pipeline.cluster.progress import show_status
+
+    show_status(options["out"], everyone="all" in options)
 
 
 def check(options: Options) -> None:
@@ -90,7 +121,7 @@ def fit(options: Options) -> None:
 def predict(options: Options) -> None:
     from brainbraid.pipeline.study.predict import predict_cohort
 
-    predict_cohort(**_given(options, "study", "features", "out", "model", "modalities"))
+    predict_cohort(**_given(options, "study", "features", "out", "model", "modalities", "genotypes"))
 
 
 def simulate(options: Options) -> None:
@@ -116,8 +147,9 @@ def _participant_run(options: Options, people: int) -> "ParticipantRun":
     try:
         settings = {"dwi": _settings(DiffusionSettings, options), "pet": _settings(PetSettings, pet)}
         if "run_freesurfer" in options and options["level"] == "participant":
-            threads = max(1, options["nprocs"] // max(1, people))
+            threads = max(1, options.get("nprocs", 1) // max(1, people))
             recon_all = find_freesurfer(recon_dir(bids, out, named), options.get("fs_license_file"), threads)
+        if "run_freesurfer" in options:
             named = named if named and named.exists() else None
     except ValueError as error:
         raise UsageError(str(error)) from None
@@ -160,6 +192,15 @@ def _settings(kind: Any, options: Options) -> Any:
     lists = {name: tuple(dict.fromkeys(value)) for name, value in given.items() if isinstance(value, list)}
     paths = {name: value.absolute() for name, value in given.items() if hasattr(value, "absolute")}
     return kind(**given | lists | paths)
+
+
+def _anchored(value: Any) -> Any:
+    """Return an option with paths that hold in any job. A file keeps its name, by which its kin are found."""
+    if isinstance(value, list):
+        return list(map(_anchored, value))
+    if isinstance(value, Path):
+        return value.parent.resolve() / value.name if value.is_file() else value.resolve()
+    return value
 
 
 def _given(options: Options, *names: str) -> dict[str, Any]:

@@ -4,22 +4,34 @@ import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import pyarrow
+from numpy.typing import NDArray
 
+from brainbraid.models.genetics.calls import SNP
 from brainbraid.pipeline.errors import DataError, NoInputError, UsageError
 from brainbraid.pipeline.formats import read_versioned
 from brainbraid.pipeline.people import align, find_participants_table, read_keys, read_people, some
 from brainbraid.pipeline.tables import open_table, table_name
+
+if TYPE_CHECKING:
+    from brainbraid.pipeline.genotypes.cohort import Genotypes
 
 log = logging.getLogger(__name__)
 
 DESCRIPTION = "features.json"
 EDGE = "--"
 """What joins the two regions in the name of a connection."""
+
+
+@dataclass(frozen=True)
+class Genotyped:
+    calls: "Genotypes"
+    columns: NDArray[np.intp]
+    """Each row's column of the calls, or -1."""
 
 
 @dataclass(frozen=True)
@@ -33,9 +45,11 @@ class FeatureFolder:
     recipes: dict[str, dict[str, Any]]
     """How ``group`` made each of its modalities. Users' own tables have none."""
     notes: list[str]
+    genotyped: Genotyped | None = None
+    """Modality ``snp`` is in ``present`` but not in ``X``: each training set has SNPs of its own."""
 
 
-def find_tables(folder: Path) -> dict[str, Path]:
+def find_tables(folder: Path, *, required: bool = True) -> dict[str, Path]:
     """Return the file of each modality."""
     if not folder.is_dir():
         raise NoInputError(f"{folder} is not a folder.")
@@ -51,27 +65,46 @@ def find_tables(folder: Path) -> dict[str, Path]:
         if ":" in name or name == "confound":
             raise DataError(f"{path}: a modality cannot be named 'confound' or hold a colon. Rename it.")
         tables[name] = path
-    if not tables:
+    if required and not tables:
         raise NoInputError(
             f"{folder} has no feature table (TSV, CSV or xlsx). `brainbraid BIDS OUT group` makes them."
         )
     return tables
 
 
+def recorded_genotypes(folder: Path) -> list[Path]:
+    """Return the genotypes that ``group`` was given."""
+    described = read_versioned(folder / DESCRIPTION, "features") if (folder / DESCRIPTION).exists() else {}
+    return [Path(name) for name in described.get("genotypes", ())]
+
+
 def read_features(
-    folder: Path, modalities: Sequence[str] = (), *, keep_unlisted: bool = False
+    folder: Path,
+    modalities: Sequence[str] = (),
+    *,
+    keep_unlisted: bool = False,
+    genotypes: Sequence[Path] = (),
+    scratch: Path | None = None,
 ) -> FeatureFolder:
-    """Read the given modalities, or all, and join them to the people by participant and visit."""
-    paths = find_tables(folder)
+    """Read the given modalities, or all, and join them to the people by participant and visit.
+
+    ``genotypes`` go before those that the folder records. ``scratch`` is where they may keep a copy of a VCF.
+    """
+    if not genotypes and (not modalities or SNP in modalities):
+        genotypes = recorded_genotypes(folder)
+    paths = find_tables(folder, required=not genotypes)
+    if genotypes and SNP in paths:
+        raise DataError(f"{paths[SNP]} and the genotypes are both the modality {SNP!r}. Rename the table.")
+    modalities = [name for name in modalities or paths if name != SNP or not genotypes]
     if unknown := [name for name in modalities if name not in paths]:
         raise UsageError(f"{folder} has no modality {some(unknown)}. It has: {some(paths, 30)}.")
     described = read_versioned(folder / DESCRIPTION, "features") if (folder / DESCRIPTION).exists() else {}
     if not described.get("complete", True):
         raise DataError(f"The group run that wrote {folder} was interrupted. Run it again.")
     listing = find_participants_table(folder)
-    if listing is None and not keep_unlisted:
+    if listing is None and not (keep_unlisted and modalities):
         raise NoInputError(f"{folder} has no participants.tsv, which gives each person's label.")
-    tables = {name: _read_modality(paths[name], name) for name in sorted(set(modalities or paths))}
+    tables = {name: _read_modality(paths[name], name) for name in sorted(set(modalities))}
 
     pyarrow.default_memory_pool().release_unused()
     listed = set(read_people(folder).index.get_level_values(0)) if listing else set()
@@ -81,19 +114,27 @@ def read_features(
     visits = [key for table in tables.values() for key in table.index if keep_unlisted or key[0] in listed]
     people = read_people(folder, visits)
     tables = {name: align(table, people.index) for name, table in tables.items()}
-    present = pd.DataFrame({name: table.notna().any(axis=1) for name, table in tables.items()})
+    present = pd.DataFrame({name: table.notna().any(axis=1) for name, table in tables.items()}, people.index)
     X = pd.DataFrame(
-        np.hstack([table.to_numpy() for table in tables.values()]),
+        np.hstack([np.empty((len(people), 0), np.float32), *(table.to_numpy() for table in tables.values())]),
         index=people.index,
-        columns=[column for table in tables.values() for column in table.columns],
+        columns=pd.Index([column for table in tables.values() for column in table.columns], dtype=str),
         copy=False,
     )
     recipes = {
         name: entry["recipe"] for name, entry in described.get("modalities", {}).items() if name in tables
     }
+    genotyped = None
+    if genotypes:
+        from brainbraid.pipeline.genotypes.cohort import Genotypes
+
+        calls = Genotypes(genotypes, people, scratch)
+        columns, about = calls.columns(people.index)
+        genotyped, notes = Genotyped(calls, columns), notes + about
+        present = present.assign(**{SNP: columns >= 0}).sort_index(axis=1)
     for note in notes:
         log.warning(note)
-    return FeatureFolder(people, X, present, recipes, notes)
+    return FeatureFolder(people, X, present, recipes, notes, genotyped)
 
 
 def _read_modality(path: Path, modality: str) -> pd.DataFrame:

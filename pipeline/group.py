@@ -3,27 +3,26 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from brainbraid.pipeline import freesurfer
+from brainbraid.pipeline.atomic import remove_drafts
 from brainbraid.pipeline.discovery import list_participants
 from brainbraid.pipeline.discovery_filters import Query, matches
 from brainbraid.pipeline.discovery_freesurfer import find_subjects
 from brainbraid.pipeline.errors import DataError, NoInputError
-from brainbraid.pipeline.features import DESCRIPTION, EDGE
+from brainbraid.pipeline.features import DESCRIPTION
 from brainbraid.pipeline.formats import read_versioned, write_versioned
 from brainbraid.pipeline.kinds import KINDS, recipe_difference
+from brainbraid.pipeline.measures import gather_measures
 from brainbraid.pipeline.people import KEYS, align, has_sessions, key_columns, read_people, some
 from brainbraid.pipeline.quality import write_group_page
 from brainbraid.pipeline.records import Record, read_records
 from brainbraid.pipeline.status import update_status, with_absent
-from brainbraid.pipeline.tables import write_numbers, write_table
+from brainbraid.pipeline.tables import write_rows, write_table
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +36,7 @@ def build_group(
     filters: Mapping[str, Query] | None = None,
     subjects_dirs: Sequence[Path] = (),
     freesurfer_measures: Sequence[str] | None = None,
+    genotypes: Sequence[Path] = (),
 ) -> Path:
     """Write the feature folder, ``status.tsv`` and ``group.html``. People who lack a modality stay in."""
     folders, listed = set(list_participants(bids)), {key[0][4:] for key in read_people(bids).index}
@@ -61,7 +61,13 @@ def build_group(
     if sessions:
         wanted &= people.index.get_level_values(1).isin(["", *(f"ses-{label}" for label in sessions)])
     people = people[wanted]
-    described = _write_folder(out, people, chosen, freesurfer_measures)
+    about_genotypes: list[str] = []
+    if genotypes:
+        from brainbraid.pipeline.genotypes.cohort import Genotypes
+
+        calls = Genotypes(genotypes, people, out / "work" / "genotypes")
+        genotypes, about_genotypes = calls.paths, calls.columns(people.index)[1]
+    described = _write_folder(out, people, chosen, freesurfer_measures, genotypes)
 
     waiting = {label for label in folders.intersection(everyone) if not (out / f"sub-{label}").exists()}
     notes = [
@@ -72,7 +78,7 @@ def build_group(
             (listed - folders if folders else (), "people of the participants table have no folder"),
         )
         if who
-    ]
+    ] + about_genotypes
     if len(versions := described.get(freesurfer.KIND, {}).get("versions", {})) > 1:
         notes.append(f"FreeSurfer versions are mixed, which biases its measures: {_counts(versions)}.")
     summary = pd.DataFrame(
@@ -121,6 +127,7 @@ def _write_folder(
     people: pd.DataFrame,
     chosen: Mapping[str, list[Record]],
     freesurfer_measures: Sequence[str] | None,
+    genotypes: Sequence[Path],
 ) -> dict[str, Any]:
     """Write our tables, and leave alone the tables and participants' columns that the user has added."""
     folder = out / "features"
@@ -146,22 +153,20 @@ def _write_folder(
             align(read_people(folder), people.index).drop(columns=ours["columns"], errors="ignore")
         )
 
+    remove_drafts(folder, ".*")
     write_versioned(description, "features", ours | {"complete": False})
     sessions = has_sessions(people.index)
     write_table(folder / "participants.tsv", key_columns(people.index).join(people.reset_index(drop=True)))
     described = {}
     for modality, records in chosen.items():
-        names, values = _gather(out, modality, records)
-        if modality == freesurfer.KIND and freesurfer_measures:
-            names, values = (
-                tuple(freesurfer_measures),
-                values[:, [names.index(n) for n in freesurfer_measures]],
-            )
+        paths = [out / record.tables[modality] for record in records]
+        names, rows = gather_measures(paths, freesurfer_measures if modality == freesurfer.KIND else None)
         index = pd.MultiIndex.from_tuples([record.scan.visit for record in records], names=KEYS)
-        write_numbers(folder / f"{modality}.tsv", key_columns(index, sessions), names, values)
+        write_rows(folder / f"{modality}.tsv", key_columns(index, sessions), names, rows)
         described[modality] = _describe(records, len(names))
     for name in set(earlier["tables"]) - chosen.keys():
         (folder / f"{name}.tsv").unlink(missing_ok=True)
+    ours |= {"genotypes": [str(path) for path in genotypes]} if genotypes else {}
     write_versioned(
         description, "features", ours | {"tables": list(chosen), "complete": True, "modalities": described}
     )
@@ -185,43 +190,6 @@ def _describe(records: Sequence[Record], features: int) -> dict[str, Any]:
             "release": sorted({v.split(".")[0] for v in versions}),
         }
     return entry
-
-
-def _gather(
-    out: Path, modality: str, records: Sequence[Record]
-) -> tuple[tuple[str, ...], NDArray[np.float32]]:
-    names, _ = _read_measures(out / records[0].tables[modality])
-    values = np.empty((len(records), len(names)), np.float32)
-    for row, record in zip(values, records, strict=True):
-        path = out / record.tables[modality]
-        own, numbers = _read_measures(path)
-        if own is not names and own != names:
-            raise DataError(
-                f"{path} has other regions than {records[0].tables[modality]}. Process them alike."
-            )
-        row[:] = numbers
-    return names, values
-
-
-def _read_measures(path: Path) -> tuple[tuple[str, ...], NDArray[np.float32]]:
-    """Return the names and values of a regional table, or of a matrix's upper triangle."""
-    try:
-        lines = path.read_text(encoding="utf-8").replace("\tn/a", "\tnan").splitlines()[1:]
-        names, rows = zip(*(line.split("\t", 1) for line in lines), strict=True)
-        if not path.name.endswith("_relmat.tsv"):
-            return names, np.loadtxt(rows, np.float32, delimiter="\t", usecols=0, ndmin=1)
-        edges, upper = _edges(names)
-        return edges, np.loadtxt(rows, np.float32, delimiter="\t")[upper]
-    except (FileNotFoundError, ValueError, IndexError) as error:
-        raise DataError(
-            f"{path} cannot be read ({error}). Delete it and run the participant level."
-        ) from None
-
-
-@cache
-def _edges(regions: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[NDArray[np.intp], ...]]:
-    upper = np.triu_indices(len(regions), 1)
-    return tuple(f"{regions[i]}{EDGE}{regions[j]}" for i, j in zip(*upper, strict=True)), upper
 
 
 def _counts(counts: Mapping[str, int]) -> str:

@@ -3,12 +3,13 @@
 import argparse
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from brainbraid.models.devices import DEVICES
 from brainbraid.models.registry import MODELS
+from brainbraid.pipeline.cluster.settings import ClusterSettings
 from brainbraid.pipeline.errors import NoInputError, UsageError
 from brainbraid.pipeline.study.settings import StudySettings
 from brainbraid.workflows.diffusion.tracking.settings import EDGES, TRACKERS, TrackingSettings
@@ -19,6 +20,8 @@ _EXAMPLES = """`run` is the default command, so the usual BIDS App calls work:
   brainbraid BIDS OUT group --target diagnosis
 
 `brainbraid COMMAND --help` lists a command's options."""
+
+_TAKE_OPTIONS = ("--sbatch", "--study-sbatch")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -37,6 +40,9 @@ class _Version(argparse.Action):
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     """Parse a command line. Options that were not given are absent, so the settings' defaults hold."""
     arguments = [re.sub(r"^--[\w-]+", lambda name: name[0].replace("_", "-"), word) for word in arguments]
+    for place in reversed(range(len(arguments) - 1)):
+        if arguments[place] in _TAKE_OPTIONS:
+            arguments[place : place + 2] = ["=".join(arguments[place : place + 2])]
     if not arguments:
         arguments = ["--help"]
     if arguments[0] not in (*COMMANDS, "-h", "--help", "--version"):
@@ -69,13 +75,64 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def command_arguments(command: str) -> list[argparse.Action]:
+    """Return the positional arguments and the options of a command."""
+    parser = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
+    COMMANDS[command][0](parser)
+    return parser._actions
+
+
+def option_names(command: str) -> set[str]:
+    return {action.dest for action in command_arguments(command) if action.option_strings}
+
+
+def option_words(command: str, options: Mapping[str, Any]) -> list[list[str]]:
+    """Spell out those of some parsed options that a command takes, so that it reads the same values."""
+    spelt = []
+    for action in command_arguments(command):
+        if action.option_strings and action.dest in options:
+            flag, value = action.option_strings[0], options[action.dest]
+            values = [] if action.nargs == 0 else list(map(str, value if action.nargs else [value]))
+            joined = len(values) == 1 and values[0].startswith("-")
+            spelt.append([f"{flag}={values[0]}"] if joined else [flag, *values])
+    return spelt
+
+
 def _run(command: argparse.ArgumentParser) -> None:
     _bids(command)
     command.add_argument("out", type=Path, metavar="OUT", help="the output folder")
-    command.add_argument("level", choices=("participant", "group"))
+    command.add_argument("level", choices=("participant", "group"), help="process scans, or gather them")
+    _processing(command)
+
+
+def _submit(command: argparse.ArgumentParser) -> None:
+    _bids(command)
+    command.add_argument("out", type=Path, metavar="OUT", help="the output folder")
+    group = command.add_argument_group("Slurm", "--nprocs (default: 1) and --mem are for each person's task.")
+    add, usual = group.add_argument, ClusterSettings
+    add("--dry-run", action="store_true", help="print the scripts, and send and write nothing")
+    add("--container", type=Path, metavar="IMAGE.sif", help="run this image, not the installed package")
+    add("--partition", metavar="NAME")
+    add("--account", metavar="NAME")
+    add("--sbatch", action="append", metavar="OPTION", help="for every job, such as --qos=long; repeatable")
+    add("--time", type=_time_limit, metavar="H:MM:SS", help="for each person's task (default: an estimate)")
+    add("--max-running", type=_positive, metavar="N", help=f"tasks at once (default: {usual.max_running})")
+    add("--people-per-task", type=_positive, metavar="N", help="where jobs are rationed (default: 1)")
+    add("--max-array-size", type=_positive, metavar="N", help="default: the cluster's limit")
+    add("--gpu", action="store_true", help="ask for a GPU for the study")
+    add("--study-tasks", type=_positive, metavar="N", help="spread the study's fits over an array")
+    add("--study-sbatch", action="append", metavar="OPTION", help="for the study's jobs only; repeatable")
+    _processing(command)
+
+
+def _status(command: argparse.ArgumentParser) -> None:
+    command.add_argument("out", type=Path, metavar="OUT", help="the output folder")
+    command.add_argument("--all", action="store_true", help="list everyone, with their logs")
+
+
+def _processing(command: argparse.ArgumentParser) -> None:
     _selection(command)
     add = command.add_argument_group("processing").add_argument
-    add("--mem", "--mem-gb", type=_gigabytes, metavar="SIZE", help="such as 16G (default: what is granted)")
     add("--work-dir", type=Path, metavar="DIR", help="keep intermediate results here, and reuse them")
     add("--like", type=Path, metavar="STUDY", help="make the features as they were made for this study")
     add = command.add_argument_group("diffusion").add_argument
@@ -118,6 +175,9 @@ def _fit(command: argparse.ArgumentParser) -> None:
     command.add_argument("features", type=Path, metavar="FEATURES", help="a feature folder")
     command.add_argument("study", type=Path, metavar="STUDY", help="the output folder")
     _study(command, "study")
+    command.add_argument(
+        "--share", type=_share, metavar="K/N", help="do only this part of the fits; no report"
+    )
 
 
 def _predict(command: argparse.ArgumentParser) -> None:
@@ -127,6 +187,7 @@ def _predict(command: argparse.ArgumentParser) -> None:
     add("out", type=Path, metavar="OUT", help="the output folder")
     add("--model", metavar="NAME", help="one of the study's models (default: its first)")
     add("--modalities", nargs="+", metavar="NAME", help="use only these (default: all that the model knows)")
+    _genotypes(add)
 
 
 def _simulate(command: argparse.ArgumentParser) -> None:
@@ -169,17 +230,44 @@ def _study(command: argparse.ArgumentParser, title: str) -> None:
     add("--exclude", type=Path, metavar="FILE", help="a table of people, visits or modalities to leave out")
     add("--subsamples", type=int, metavar="N", help=f"of stability selection (default: {usual.subsamples})")
     add("--max-features", type=int, metavar="N", help=f"kept per modality (default: {usual.max_features})")
+    _genotypes(add)
+    add("--max-snps", type=int, metavar="N", help=f"kept by association (default: {usual.max_snps})")
+    add("--ancestry-components", type=int, metavar="N", help="adjust the association for these (default: 0)")
     add("--device", choices=DEVICES, help="default: auto, a GPU if there is one")
     add = command.add_argument
     add("--nprocs", "--n-cpus", type=_positive, metavar="N", help="cores to use (default: those granted)")
+    add("--mem", "--mem-gb", type=_gigabytes, metavar="SIZE", help="such as 16G (default: what is granted)")
     add("--random-seed", type=int, metavar="N", help="default: 0")
     add("--config", type=Path, metavar="FILE.toml", help="options as TOML; the command line goes before it")
+
+
+def _genotypes(add: Any) -> None:
+    add(
+        "--genotypes",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="bed, pgen or VCF; one, or one per chromosome",
+    )
 
 
 def _positive(text: str) -> int:
     if not text.isdigit() or not int(text):
         raise argparse.ArgumentTypeError(f"expected a whole number of 1 or more, found {text!r}")
     return int(text)
+
+
+def _share(text: str) -> tuple[int, int]:
+    part, _, parts = text.partition("/")
+    if not (part.isdigit() and parts.isdigit() and 1 <= int(part) <= int(parts)):
+        raise argparse.ArgumentTypeError(f"expected a part of a whole, such as 2/8, found {text!r}")
+    return int(part), int(parts)
+
+
+def _time_limit(text: str) -> str:
+    if not re.fullmatch(r"(\d+-)?\d+(:\d+){0,2}", text):
+        raise argparse.ArgumentTypeError(f"expected minutes, H:MM:SS or DAYS-HOURS, found {text!r}")
+    return text
 
 
 def _gigabytes(text: str) -> float:
@@ -201,9 +289,11 @@ def _read_config(path: Path) -> list[str]:
         raise UsageError(f"{path} is not valid TOML: {error}.") from None
     words: list[str] = []
     for name, value in content.items():
-        if value is not False:
+        if (flag := "--" + name.replace("_", "-")) in _TAKE_OPTIONS:
+            words += [f"{flag}={option}" for option in (value if isinstance(value, list) else [value])]
+        elif value is not False:
             values = [] if value is True else value if isinstance(value, list) else [value]
-            words += ["--" + name.replace("_", "-"), *map(str, values)]
+            words += [flag, *map(str, values)]
     return words
 
 
@@ -212,5 +302,7 @@ COMMANDS = {
     "check": (_check, "list every problem of a BIDS directory, in seconds"),
     "fit": (_fit, "cross-validate models on a feature folder, and save them"),
     "predict": (_predict, "apply a study's model to a new cohort"),
+    "submit": (_submit, "send whoever is missing to Slurm, and after them the group level and the study"),
+    "status": (_status, "show who is done, running, pending or failed, and why"),
     "simulate": (_simulate, "write a simulated BIDS cohort with known effects"),
 }

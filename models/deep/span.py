@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from brainbraid.models.blocks import Blocks, Floats
+from brainbraid.models.genetics.calls import SNP
 
 _WIDE = 512  # narrower blocks are cheap as they are
 _ROUND = 64  # folds that differ by a few rows get the same width, and so can share a stack
@@ -19,7 +20,11 @@ Bases = list[Floats | None]  # per modality, (features, coordinates), or None if
 
 def learn_bases(blocks: Blocks) -> Bases:
     size = _ROUND * math.ceil(len(blocks) / _ROUND)
-    return [_basis(block, size) if block.shape[1] > max(_WIDE, size) else None for block in blocks.values]
+    # A basis is saved with the model, and the training rows can be read from it: never so for genotypes.
+    return [
+        _basis(block, size) if block.shape[1] > max(_WIDE, size) and name != SNP else None
+        for name, block in zip(blocks.modalities, blocks.values, strict=True)
+    ]
 
 
 def reduced_widths(widths: list[int], bases: Bases) -> list[int]:

@@ -24,6 +24,9 @@ LOW_UPTAKE = (
 )
 """The regions where patients take up less tracer."""
 
+_ATROPHY, _ATROPHY_PER_ALLELE = 0.45, 0.06
+_RISK_FREQUENCY = (0.15, 0.65)  # in controls and in patients
+
 
 @dataclass(frozen=True)
 class Site:
@@ -55,6 +58,8 @@ class Person:
     pet_frames: int
     """0 for a person without PET."""
     random_seed: int
+    risk_alleles: int = 0
+    """Copies of the planted variant, which patients carry more often. Each adds to the atrophy."""
 
     def random(self, purpose: str) -> np.random.Generator:
         """Open a stream of this person's own, so that a new modality changes none of the others."""
@@ -64,10 +69,16 @@ class Person:
         """Tabulate the severity by label, with 0 outside the given regions."""
         return np.array([self.severity * (name in regions) for name in ("", *REGIONS)])
 
+    def atrophy(self) -> NDArray[np.float64]:
+        """Tabulate by label the share of grey matter that disease and the risk variant have taken."""
+        loss = _ATROPHY * self.severity + _ATROPHY_PER_ALLELE * self.risk_alleles
+        return np.array([loss * (name in ATROPHIED) for name in ("", *REGIONS)])
+
 
 def draw_cohort(size: int, random_seed: int) -> list[Person]:
     """Draw pairs of a control and a patient, alike in age, sex, site and the scans that they have."""
     rng = np.random.default_rng(random_seed)
+    genes = np.random.default_rng([random_seed, 1])
     people = []
     for index in range(size):
         pair, is_patient = divmod(index, 2)
@@ -83,6 +94,7 @@ def draw_cohort(size: int, random_seed: int) -> list[Person]:
                 has_dwi=(pair + pair // 4) % 4 != 3,
                 pet_frames=(1, 4, 0)[pair % 3],
                 random_seed=random_seed,
+                risk_alleles=int(genes.binomial(2, _RISK_FREQUENCY[is_patient])),
             )
         )
     return people

@@ -8,7 +8,7 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from brainbraid.pipeline.simulate.cohort import ATROPHIED, Person
+from brainbraid.pipeline.simulate.cohort import Person
 from brainbraid.workflows.atlas import REGIONS, template_labels, tissue_priors
 from brainbraid.workflows.images import Array, Image
 
@@ -16,7 +16,6 @@ CENTRE = np.array([0.0, -17.0, 5.0])
 """The middle of the template's head, in mm."""
 FIELD_OF_VIEW = (184, 220, 188)
 
-_ATROPHY = 0.45
 _LOSS_PER_YEAR = 0.003
 _WARP_KNOTS = (9, 10, 9)
 
@@ -79,7 +78,7 @@ def make_head(person: Person) -> Head:
     labels, (fluid, grey, white, muscle, fat), depth = _standard_head()
 
     loss = _LOSS_PER_YEAR * (person.age - 35) + rng.normal(0, 0.02, len(REGIONS) + 1)
-    loss += _ATROPHY * person.planted(ATROPHIED)
+    loss += person.atrophy()
     lost = grey * np.clip((loss[labels.data] - depth) / 0.2 + 0.5, 0, 1).astype(np.float32)
 
     size = rng.normal(0.92 if person.sex == "F" else 0.95, 0.015) + rng.normal(0, 0.012, 3)

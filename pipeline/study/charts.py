@@ -33,7 +33,7 @@ def picture(figure: Figure) -> str:
 @STYLE
 def intervals(table: pd.DataFrame, labels: Sequence[str], leading: int = 0) -> str:
     """Draw AUCs with their intervals; the first ``leading`` rows stand out."""
-    figure, axes = _rows(labels)
+    figure, axes = rows_figure(labels)
     colours = [BLUE if row < leading or not leading else GREY for row in range(len(table))]
     axes.hlines(range(len(table)), table["auc_low"], table["auc_high"], colours)
     axes.scatter(table["auc"], range(len(table)), c=colours, zorder=3)
@@ -64,7 +64,7 @@ def roc_and_calibration(roc: pd.DataFrame, calibration: pd.DataFrame, shown: Seq
 
 @STYLE
 def modality_weights(table: pd.DataFrame) -> str:
-    figure, axes = _rows(table["modality"].tolist())
+    figure, axes = rows_figure(table["modality"].tolist())
     axes.barh(range(len(table)), table["weight"], color=BLUE, height=0.6)
     axes.hlines(range(len(table)), table["lowest"], table["highest"], "black")
     axes.set(xlabel="Share in the saved model; lines span the outer folds", xlim=(0, 1))
@@ -74,7 +74,7 @@ def modality_weights(table: pd.DataFrame) -> str:
 @STYLE
 def stability(top: pd.DataFrame) -> str:
     """Draw a modality's leading features, red where the positive class is higher and blue where lower."""
-    figure, axes = _rows(top["feature"].str.replace("_", " ").tolist())
+    figure, axes = rows_figure(top["feature"].str.replace("_", " ").tolist())
     effects = top["effect"] if "effect" in top else [0] * len(top)
     colours = [RED if effect > 0 else BLUE if effect < 0 else GREY for effect in effects]
     axes.barh(range(len(top)), top["stability"], color=colours, height=0.7)
@@ -103,7 +103,7 @@ def permutations(table: pd.DataFrame, observed: float) -> str:
     return picture(figure)
 
 
-def _rows(labels: Sequence[str]) -> tuple[Figure, Axes]:
+def rows_figure(labels: Sequence[str]) -> tuple[Figure, Axes]:
     figure = Figure((5.5, 0.5 + 0.24 * len(labels)))
     axes = figure.subplots()
     half = _LONGEST_LABEL // 2

@@ -53,7 +53,7 @@ def disguised_labels(design: Design) -> list[str]:
     """Call out features that alone tell the classes apart almost without error, beyond what chance allows."""
     values = design.X.to_numpy()
     found: dict[str, float] = {}
-    needed = stats.norm.isf(0.05 / values.shape[1])
+    needed = stats.norm.isf(0.05 / max(1, values.shape[1]))
     for start in range(0, values.shape[1], _COLUMNS_AT_ONCE):
         auc, z = separation(values[:, start : start + _COLUMNS_AT_ONCE], design.y)
         found |= {

@@ -16,6 +16,7 @@ from brainbraid.models.blocks import Floats, Ints
 from brainbraid.models.evaluation import scores
 from brainbraid.pipeline.errors import DataError
 from brainbraid.pipeline.study.plan import Arm, Partition, Plan
+from brainbraid.pipeline.study.snps import choose_snps
 from brainbraid.pipeline.study.tasks import Fit, Fitted, cached_fit, make_matrices
 from brainbraid.pipeline.workers import Workers
 from brainbraid.workflows.cohort.data import Matrices, unstash
@@ -41,7 +42,7 @@ class Outcome:
     final: Matrices
 
 
-def cross_validate(plan: Plan, workers: Workers, work: Path, device: str) -> Outcome:
+def cross_validate(plan: Plan, workers: Workers, work: Path, device: str, cores: int) -> Outcome:
     settings, design, lead = plan.settings, plan.design, plan.models[0]
     shape = (len(design.y), len(design.classes))
 
@@ -58,6 +59,10 @@ def cross_validate(plan: Plan, workers: Workers, work: Path, device: str) -> Out
         for repeat, partitions in enumerate(rounds):
             fits |= {(arm.name, repeat, k): fit(arm, partition) for k, partition in enumerate(partitions)}
 
+    shuffles = [plan.folds(0, number) for number in range(settings.permutations)]
+    every = [*fits.values(), *(fit(lead, part) for own in shuffles for part in own)]
+    choose_snps(plan, (training for job in every for training in job.sets), cores)
+
     needs = {name: {training.key: training for training in job.sets} for name, job in fits.items()}
     sets = {key: training for own in needs.values() for key, training in own.items()}
     sets = dict(sorted(sets.items(), key=lambda item: -item[1].selection.n_subsamples))
@@ -66,7 +71,6 @@ def cross_validate(plan: Plan, workers: Workers, work: Path, device: str) -> Out
     jobs = {name: (job, [paths[key] for key in needs[name]]) for name, job in fits.items()}
     done = _run(workers, partial(cached_fit, work=work), jobs, "fits")
 
-    shuffles = [plan.folds(0, number) for number in range(settings.permutations)]
     jobs_shuffled = {
         (n, k): (fit(lead, part), None) for n, own in enumerate(shuffles) for k, part in enumerate(own)
     }

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from brainbraid.models.blocks import Ints
+from brainbraid.models.genetics.calls import SNP
 from brainbraid.pipeline.errors import DataError, UsageError
-from brainbraid.pipeline.features import FeatureFolder, find_tables, read_features
+from brainbraid.pipeline.features import FeatureFolder, Genotyped, find_tables, read_features
 from brainbraid.pipeline.people import level_key, levels, some
 from brainbraid.pipeline.study.covariates import (
     HEAD_SIZES,
@@ -65,17 +66,23 @@ class Design:
     """The columns that hold ``age``, ``sex`` and ``site``."""
     recipes: dict[str, dict[str, Any]]
     notes: list[str]
+    genotyped: Genotyped | None = None
 
 
-def make_design(folder: Path, settings: StudySettings) -> Design:
-    data = read_features(folder, settings.modalities)
+def make_design(folder: Path, settings: StudySettings, work: Path | None = None) -> Design:
+    scratch = work / "genotypes" if work else None
+    data = read_features(folder, settings.modalities, genotypes=settings.genotypes, scratch=scratch)
+    if settings.ancestry_components and not data.genotyped:
+        raise UsageError("--ancestry-components needs --genotypes.")
     target = find_column(data.people, settings.target, "--target")
     classes = _classes(data.people[target][data.present.any(axis=1)], settings.classes)
     y = encode_classes(data.people[target], classes)
 
     present = data.present
     if settings.exclude:
-        present = present & ~read_exclusions(settings.exclude, present, list(find_tables(folder)))
+        present = present & ~read_exclusions(
+            settings.exclude, present, [*find_tables(folder, required=False), SNP]
+        )
     why = np.select(
         [data.people[target].isna(), y < 0, ~data.present.any(axis=1), ~present.any(axis=1)],
         [f"no {target}", "another class", "no features", "excluded by the user"],
@@ -85,6 +92,9 @@ def make_design(folder: Path, settings: StudySettings) -> Design:
     people, y = data.people[rows], y[rows]
     _require_people(people, target, classes, y, max(settings.folds, SMALLEST_CLASS))
     X, present, notes = _features(data, present, rows)
+    genotyped = None
+    if data.genotyped and SNP in present:
+        genotyped = Genotyped(data.genotyped.calls, np.where(present[SNP], data.genotyped.columns[rows], -1))
 
     roles = usual_columns(people) | (
         {"site": find_column(people, settings.site, "--site")} if settings.site else {}
@@ -114,6 +124,7 @@ def make_design(folder: Path, settings: StudySettings) -> Design:
         {role: name for role, name in roles.items() if name in covariates},
         {name: recipe for name, recipe in data.recipes.items() if name in present},
         data.notes + notes,
+        genotyped,
     )
 
 
@@ -163,7 +174,7 @@ def _features(
     """Return the rows' features, blank where excluded, and without the modalities that none of them has."""
     values = data.X.to_numpy().T.compress(rows, axis=1).T
     present = present[rows]
-    modality = data.X.columns.str.split(":", n=1).str[0]
+    modality = pd.Index([name.partition(":")[0] for name in data.X.columns.tolist()])
     for name in present.columns[(present != data.present[rows]).any()]:
         values[np.ix_(~present[name], modality == name)] = np.nan
     X = pd.DataFrame(values, present.index, data.X.columns, copy=False)

@@ -11,6 +11,7 @@ import pandas as pd
 from brainbraid.models.blocks import Bools
 from brainbraid.models.evaluation import permute_labels
 from brainbraid.models.folds import deal_people
+from brainbraid.models.genetics.calls import SNP
 from brainbraid.models.registry import make_model
 from brainbraid.pipeline.errors import UsageError
 from brainbraid.pipeline.people import levels
@@ -18,8 +19,9 @@ from brainbraid.pipeline.study.covariates import encode_all
 from brainbraid.pipeline.study.design import Design
 from brainbraid.pipeline.study.settings import StudySettings
 from brainbraid.workflows.cohort.data import Cohort, Rows
+from brainbraid.workflows.cohort.snps import SnpChoice
 from brainbraid.workflows.cohort.workflow import Adjustment, Selection
-from brainbraid.workflows.fingerprint import fingerprint
+from brainbraid.workflows.fingerprint import code_version, fingerprint
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +54,7 @@ class TrainingSet:
     test: Rows
     adjustment: Adjustment | None
     selection: Selection
+    snps: SnpChoice | None = None
 
     @property
     def key(self) -> str:
@@ -69,9 +72,11 @@ class Partition:
 
     def sets(self, arm: Arm) -> list[TrainingSet]:
         """Return the outer training set of an arm, then the inner ones."""
-        outer = self.outer if arm.adjusted else replace(self.outer, adjustment=None)
+        outer = self.outer
+        if not arm.adjusted:
+            outer = replace(outer, adjustment=None, snps=outer.snps and replace(outer.snps, ancestry=0))
         if arm.from_context:
-            outer = replace(outer, cohort=self.context, adjustment=None)
+            outer = replace(outer, cohort=self.context, adjustment=None, snps=None)
         rows, cohort = outer.train, outer.cohort
         fold = deal_people(cohort.y[rows], cohort.groups[rows], self.inner_folds, self.seed)
         subsamples = min(INNER_SUBSAMPLES, outer.selection.n_subsamples)
@@ -95,11 +100,16 @@ class Plan:
         controls = 0 if settings.confounds_from == "controls" else None
         combat = design.roles["site"] if settings.combat else None
         self.adjustment = Adjustment(design.only, controls, combat) if design.confounds else None
+        self.snps = None
+        if genotyped := design.genotyped:
+            key = fingerprint(genotyped.calls.digest(), genotyped.columns, code_version(Cohort.__module__))
+            self.snps = SnpChoice(work / "snps" / key, settings.max_snps, settings.ancestry_components)
 
     @cached_property
     def models(self) -> list[Arm]:
         """The models that were asked for."""
-        reasons = {name: make_model(name).applies_to(self.design.X.iloc[:1]) for name in self.settings.models}
+        row = self.design.X.iloc[:1].assign(**{f"{SNP}:any": 0.0} if self.snps else {})
+        reasons = {name: make_model(name).applies_to(row) for name in self.settings.models}
         if refused := [f"{name} cannot be used here: {why}" for name, why in reasons.items() if why]:
             raise UsageError(" ".join(refused))
         return [Arm(name, name) for name in self.settings.models]
@@ -148,8 +158,11 @@ class Plan:
     def _partition(
         self, cohort: Cohort, train: Bools, test: Bools, seed: int, score_all: bool = False
     ) -> Partition:
-        selection = Selection(self.settings.subsamples, self.settings.max_features, seed, score_all)
-        outer = TrainingSet(cohort, np.flatnonzero(train), np.flatnonzero(test), self.adjustment, selection)
+        exempt = (SNP,) if self.snps else ()
+        selection = Selection(self.settings.subsamples, self.settings.max_features, seed, score_all, exempt)
+        outer = TrainingSet(
+            cohort, np.flatnonzero(train), np.flatnonzero(test), self.adjustment, selection, self.snps
+        )
         return Partition(outer, self.context, self.settings.inner_folds, seed)
 
     def _seed(self, purpose: int, number: int) -> int:

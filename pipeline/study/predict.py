@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from brainbraid.models.blocks import modality_columns
+from brainbraid.models.genetics.calls import MOST_MISSING_SNPS, SNP
 from brainbraid.pipeline.errors import DataError, UsageError
-from brainbraid.pipeline.features import FeatureFolder, find_tables, read_features
+from brainbraid.pipeline.features import FeatureFolder, find_tables, read_features, recorded_genotypes
 from brainbraid.pipeline.kinds import recipe_difference
 from brainbraid.pipeline.people import key_columns, some
 from brainbraid.pipeline.study.covariates import encode_all
@@ -17,6 +19,7 @@ from brainbraid.pipeline.study.design import encode_classes
 from brainbraid.pipeline.study.report import write_validation
 from brainbraid.pipeline.study.results import probability_columns
 from brainbraid.pipeline.study.saved import SavedStudy, load_study
+from brainbraid.pipeline.study.snp_matching import match_snps
 from brainbraid.pipeline.tables import write_table
 
 log = logging.getLogger(__name__)
@@ -28,7 +31,13 @@ _MANY_CELLS = 0.1
 
 
 def predict_cohort(
-    study: Path, features: Path, out: Path, *, model: str | None = None, modalities: Sequence[str] = ()
+    study: Path,
+    features: Path,
+    out: Path,
+    *,
+    model: str | None = None,
+    modalities: Sequence[str] = (),
+    genotypes: Sequence[Path] = (),
 ) -> pd.DataFrame:
     """Write ``predictions.tsv``, with a validation report if the cohort has labels, and return the table."""
     saved, name, pipeline = load_study(study, model)
@@ -36,17 +45,25 @@ def predict_cohort(
         raise UsageError(
             f"{out} holds a study or the features, which must not be overwritten. Choose a new folder."
         )
-    offered = find_tables(features)
+    if genotypes and not saved.genotypes:
+        raise UsageError(f"The model of {study} was fitted without genotypes. Leave out --genotypes.")
+    has_genotypes = bool(genotypes or (saved.genotypes and recorded_genotypes(features)))
+    offered = [*find_tables(features, required=not has_genotypes), *[SNP] * has_genotypes]
     usable = list(modalities) or [modality for modality in saved.modalities if modality in offered]
     if not usable or not set(usable) <= set(saved.modalities):
         raise DataError(
             f"The model knows {some(saved.modalities, 30)}, but was given {some(usable or offered, 30)}."
         )
-    data = read_features(features, usable, keep_unlisted=True)
+    data = read_features(features, usable, keep_unlisted=True, genotypes=genotypes)
     _require_alike(saved, data, study)
 
     known = [column for column in pipeline[0].feature_names_in_ if not column.startswith("confound:")]
-    notes = data.notes + _absences(saved, data, known, features)
+    notes = list(data.notes)
+    matched = match_snps(saved.genotypes, data.genotyped) if saved.genotypes and data.genotyped else None
+    if matched:
+        data = replace(data, X=pd.concat([data.X, matched.frame.set_axis(data.X.index)], axis=1))
+        notes += matched.notes
+    notes += _absences(saved, data, known, features)
     confounds = [covariate for covariate in saved.covariates if covariate.name in saved.confounds]
     X = pd.concat([data.X.reindex(columns=known), encode_all(confounds, data.people)], axis=1)
     scored = data.present.any(axis=1).to_numpy()
@@ -59,6 +76,10 @@ def predict_cohort(
     )
     table["flags"] = _flags(saved, data, X)
     write_table(out / "predictions.tsv", table)
+    if matched:
+        write_table(out / "snps.tsv", matched.table)
+    else:
+        (out / "snps.tsv").unlink(missing_ok=True)
     for note in notes[len(data.notes) :]:
         log.warning(note)
     log.info("Wrote %s: %d rows, %d flagged", out / "predictions.tsv", len(table), table["flags"].count())
@@ -128,5 +149,8 @@ def _flags(saved: SavedStudy, data: FeatureFolder, X: pd.DataFrame) -> pd.Series
                 far & (margin > 0)
             ).any(axis=1)
             flags[f"{modality} partly imputed"] = data.present[modality] & np.isnan(cells).any(axis=1)
+    if data.genotyped:
+        gaps = X.loc[:, X.columns.str.startswith(f"{SNP}:")].isna().mean(axis=1)
+        flags[f"{SNP} partly imputed"] = data.present[SNP] & (gaps > MOST_MISSING_SNPS)
     raised = pd.DataFrame(flags)
     return pd.Series(["; ".join(raised.columns[row]) or None for row in raised.to_numpy()], dtype=object)

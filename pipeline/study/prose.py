@@ -6,6 +6,7 @@ from importlib.metadata import version
 import pandas as pd
 
 from brainbraid.models.evaluation import RESAMPLES
+from brainbraid.models.genetics.calls import SNP
 from brainbraid.models.registry import MODELS
 from brainbraid.pipeline.study.plan import (
     CONCATENATION,
@@ -83,7 +84,7 @@ def describe_arm(name: str) -> str:
     return f"{name.removeprefix('only:')} alone" if name.startswith("only:") else MODELS[name].summary
 
 
-def methods(plan: Plan, widths: Mapping[str, int], device: str) -> str:
+def methods(plan: Plan, widths: Mapping[str, int], device: str, genotypes: str = "") -> str:
     design, settings = plan.design, plan.settings
     recipes = {recipe["kind"]: recipe for recipe in design.recipes.values()}
     sentences = [f"The analysis used brainbraid {version('brainbraid')}."]
@@ -97,7 +98,7 @@ def methods(plan: Plan, widths: Mapping[str, int], device: str) -> str:
             sentences.append(sentence.format(seeds=recipe.get("seeds", 0), verb=verb, correction=correction))
     sentences.append(
         f"{design.target} was predicted in {design.groups.max() + 1} people ({len(design.y)} visits) from "
-        + _listed([f"{name} ({width:,} features)" for name, width in widths.items()])
+        + listed([f"{name} ({width:,} features)" for name, width in widths.items()])
         + ". People who lacked a modality were kept."
     )
     if design.confounds:
@@ -107,12 +108,15 @@ def methods(plan: Plan, widths: Mapping[str, int], device: str) -> str:
             else "the training rows"
         )
         names = [own.name + " (volumes only)" * (own.name in design.only) for own in design.confounds]
-        sentences.append(f"The linear effects of {_listed(names)} were estimated on {among} and removed.")
+        sentences.append(f"The linear effects of {listed(names)} were estimated on {among} and removed.")
     if settings.combat:
         sentences.append("Sites were harmonised by ComBat (Johnson et al., 2007), fitted without the labels.")
-    if max(widths.values()) > settings.max_features:
+    if genotypes:
+        sentences.append(genotypes)
+    if any(width > settings.max_features for name, width in widths.items() if name != SNP or not genotypes):
         sentences.append(
-            f"Of each modality with more, {settings.max_features} features were kept by stability selection "
+            f"Of each {'other ' * bool(genotypes)}modality with more, {settings.max_features} features were "
+            "kept by stability selection "
             f"(Meinshausen and Bühlmann, 2010) on {settings.subsamples:,} half-samples "
             f"({min(INNER_SUBSAMPLES, settings.subsamples)} in inner folds)."
         )
@@ -122,7 +126,7 @@ def methods(plan: Plan, widths: Mapping[str, int], device: str) -> str:
     ]
     repeated = f", repeated {settings.repeats} times" if settings.repeats > 1 else ""
     sentences.append(
-        f"{_listed(models)} {'was' if len(models) == 1 else 'were'} fitted on the "
+        f"{listed(models)} {'was' if len(models) == 1 else 'were'} fitted on the "
         f"{'GPU' if device == 'cuda' else 'CPU'} and evaluated by {settings.folds}-fold cross-validation"
         f"{repeated}, stratified by class and grouped by person. Settings were chosen on "
         f"{settings.inner_folds} inner folds (Varma and Simon, 2006), and every step that learns across "
@@ -139,5 +143,5 @@ def methods(plan: Plan, widths: Mapping[str, int], device: str) -> str:
     return " ".join(sentences)
 
 
-def _listed(items: list[str]) -> str:
+def listed(items: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

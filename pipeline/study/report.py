@@ -13,7 +13,7 @@ from brainbraid.models.evaluation import scores
 from brainbraid.pipeline.features import FeatureFolder
 from brainbraid.pipeline.pages import write_page
 from brainbraid.pipeline.people import key_columns, levels
-from brainbraid.pipeline.study import brains, charts, checks, prose, results
+from brainbraid.pipeline.study import brains, charts, checks, prose, results, snp_findings
 from brainbraid.pipeline.study.crossval import Outcome
 from brainbraid.pipeline.study.plan import CONCATENATION, CONFOUNDS_ALONE, Plan
 from brainbraid.pipeline.study.saved import SavedStudy
@@ -65,6 +65,8 @@ def gather_findings(plan: Plan, outcome: Outcome, aucs: dict[str, float], device
         tables["leave_site_out"] = results.subgroup_table(sites, outcome.site_out[None], *truth, folds)
     if (joint := results.representation_table(design, outcome)) is not None:
         tables["representation"] = joint
+    tables |= snp_findings.snp_tables(plan, outcome)
+    widths = tables["modalities"].set_index("modality")["features"].to_dict()
     observed, p = scores(design.y, held_out[:1], outcome.folds[:1])["auc"], None
     if shuffled := outcome.permuted_aucs:
         tables["permutations"] = pd.DataFrame({"permutation": range(1, len(shuffled) + 1), "auc": shuffled})
@@ -72,8 +74,10 @@ def gather_findings(plan: Plan, outcome: Outcome, aucs: dict[str, float], device
     return Findings(
         tables,
         prose.verdict(design.target, design.classes, table, differences, p, len(shuffled)),
-        checks.disguised_labels(design) + checks.cautions(design, table, differences, tables["confounds"]),
-        prose.methods(plan, tables["modalities"].set_index("modality")["features"].to_dict(), device),
+        checks.disguised_labels(design)
+        + checks.cautions(design, table, differences, tables["confounds"])
+        + snp_findings.snp_cautions(plan, tables),
+        prose.methods(plan, widths, device, snp_findings.snp_methods(plan, tables)),
         observed,
     )
 
@@ -107,6 +111,7 @@ def write_report(study: Path, plan: Plan, findings: Findings) -> None:
         left_out=design.left_out.groupby(design.left_out).groups,
         arms={name: prose.describe_arm(name) for name in names},
         features=_leading_features(tables),
+        genetics=snp_findings.snp_section(tables),
     )
 
 

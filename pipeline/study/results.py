@@ -123,6 +123,7 @@ def calibration_table(probabilities: Floats, y: Ints) -> pd.DataFrame:
 def modality_table(design: Design, outcome: Outcome, lead: str) -> pd.DataFrame:
     """Return each modality's share in the saved model, and the range of it over the outer folds."""
     names = design.present.columns
+    columns = design.X.columns.union(outcome.final.train.columns, sort=False)  # those have the SNPs
     folds = (
         pd.DataFrame([fit.modality_importances for fit in outcome.lead_fits]).reindex(columns=names).fillna(0)
     )
@@ -130,7 +131,7 @@ def modality_table(design: Design, outcome: Outcome, lead: str) -> pd.DataFrame:
         pd.DataFrame(
             {
                 "n": design.present.sum(),
-                "features": pd.Series([split_column(name)[0] for name in design.X.columns]).value_counts(),
+                "features": pd.Series([split_column(name)[0] for name in columns]).value_counts(),
                 "weight": outcome.pipelines[lead][-1].modality_importances_,
                 "lowest": folds.min(),
                 "highest": folds.max(),

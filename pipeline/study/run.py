@@ -28,7 +28,7 @@ def run_study(features: Path, study: Path, settings: StudySettings, *, cores: in
     if not work.exists() and not (study / SETTINGS).exists() and any(study.glob("[!.]*")):
         raise UsageError(f"{study} holds other files. Choose a new or empty folder for the study.")
     with Workers(cores, 1, warm="brainbraid.pipeline.study.tasks") as workers:
-        design = make_design(features, settings)
+        design = make_design(features, settings, work)
         _announce(design)
         aucs = checks.covariate_aucs(design)
         if settings.confounds is None:
@@ -41,14 +41,14 @@ def run_study(features: Path, study: Path, settings: StudySettings, *, cores: in
         try:
             with FileLock(work / ".lock", timeout=0):
                 plan = Plan(design, settings, work)
-                outcome = cross_validate(plan, workers, work, device)
+                outcome = cross_validate(plan, workers, work, device, cores)
                 workers.close()
                 findings = gather_findings(plan, outcome, aucs, device)
                 auc = findings.tables["scores"].set_index("model")["auc"][list(settings.models)].to_dict()
                 (study / SETTINGS).unlink(missing_ok=True)
                 save_study(
                     study / "model",
-                    SavedStudy.of(design, outcome.final.train.columns, auc),
+                    SavedStudy.of(design, outcome.final, auc),
                     outcome.pipelines,
                 )
                 write_report(study, plan, findings)

@@ -15,6 +15,9 @@ from brainbraid.pipeline.formats import read_versioned, write_versioned
 from brainbraid.pipeline.recipes import MODEL_DESCRIPTION, model_folder
 from brainbraid.pipeline.study.covariates import Covariate
 from brainbraid.pipeline.study.design import Design
+from brainbraid.pipeline.study.snp_matching import describe_snps
+from brainbraid.workflows.cohort.data import Matrices
+from brainbraid.workflows.cohort.snps import ChosenSnps
 
 
 @dataclass(frozen=True)
@@ -33,10 +36,13 @@ class SavedStudy:
     """The lowest and highest training value of each feature that selection kept."""
     auc: dict[str, float]
     """Each model's cross-validated AUC."""
+    genotypes: dict[str, Any] | None = None
+    """The SNPs' places, alleles and frequencies, and the places of more ids, which show the genome build."""
 
     @classmethod
-    def of(cls, design: Design, kept: pd.Index, auc: dict[str, float]) -> Self:
-        values = design.X[kept].dropna(axis=1, how="all")
+    def of(cls, design: Design, final: Matrices, auc: dict[str, float]) -> Self:
+        values = design.X[final.train.columns.intersection(design.X.columns)].dropna(axis=1, how="all")
+        genotyped = design.genotyped
         return cls(
             design.target,
             design.classes,
@@ -48,6 +54,7 @@ class SavedStudy:
             design.recipes,
             pd.DataFrame([values.min(), values.max()]).astype(float).to_dict("list"),
             auc,
+            describe_snps(genotyped, ChosenSnps.load(final.snps)) if genotyped and final.snps else None,
         )
 
 

@@ -28,12 +28,17 @@ class StudySettings:
     exclude: Path | None = None
     subsamples: int = 1000
     max_features: int = 200
+    genotypes: tuple[Path, ...] = ()
+    max_snps: int = 200
+    ancestry_components: int = 0
     device: str = "auto"
     random_seed: int = 0
 
     def __post_init__(self) -> None:
         least = {"folds": 2, "inner_folds": 2, "repeats": 1, "subsamples": 1, "max_features": 1}
-        for name, lowest in (least | {"permutations": 0, "random_seed": 0}).items():
+        for name, lowest in (
+            least | {"max_snps": 1, "ancestry_components": 0, "permutations": 0, "random_seed": 0}
+        ).items():
             if getattr(self, name) < lowest:
                 raise UsageError(
                     f"--{name.replace('_', '-')} must be {lowest} or more, not {getattr(self, name)}."

@@ -2,7 +2,7 @@
 
 import json
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+from brainbraid.workflows.cohort.snps import ChosenSnps
 
 Rows = NDArray[np.intp]
 
@@ -22,6 +24,8 @@ class Cohort:
     columns: Path
     y: Rows
     groups: Rows
+    snps: Path | None = None
+    """The SNPs of one training set, which then join the features."""
 
     @classmethod
     def write(cls, folder: Path, X: pd.DataFrame, y: Rows, groups: Rows) -> "Cohort":
@@ -34,7 +38,8 @@ class Cohort:
 
     def frame(self, rows: Rows) -> pd.DataFrame:
         values = np.asarray(np.load(self.values, mmap_mode="r")).take(rows, axis=1)
-        return pd.DataFrame(values.T, index=rows, columns=_columns(self.columns.read_bytes()), copy=False)
+        frame = pd.DataFrame(values.T, index=rows, columns=_columns(self.columns.read_bytes()), copy=False)
+        return pd.concat([frame, ChosenSnps.load(self.snps).frame(rows)], axis=1) if self.snps else frame
 
 
 @dataclass(frozen=True)
@@ -47,11 +52,13 @@ class Matrices:
     """The fitted ``ConfoundRegression``, or None where no confound is removed."""
     selector: Any
     """The fitted ``StabilitySelection``."""
+    snps: Path | None = None
 
     def unselected(self, cohort: Cohort) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Return both frames with every feature. They are too large to store for each fold."""
         if self.selector.support_.all():
             return self.train, self.test
+        cohort = replace(cohort, snps=self.snps)
         train, test = (
             adjust(cohort, self.adjuster, frame.index.to_numpy()) for frame in (self.train, self.test)
         )
@@ -80,4 +87,4 @@ def unstash(path: Path) -> Any:
 
 @lru_cache(maxsize=1)
 def _columns(text: bytes) -> pd.Index:
-    return pd.Index(json.loads(text))
+    return pd.Index(json.loads(text), dtype=str)

@@ -1,6 +1,6 @@
 """The workflow that makes one training set's matrices. Nothing is learned from the held-out rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nipype import Workflow
@@ -8,6 +8,7 @@ from nipype import Workflow
 from brainbraid.models.confounds import ConfoundRegression
 from brainbraid.models.stability import StabilitySelection
 from brainbraid.workflows.cohort.data import Cohort, Matrices, Rows, adjust, stash, unstash
+from brainbraid.workflows.cohort.snps import SnpChoice
 from brainbraid.workflows.nodes import ports, step
 
 
@@ -28,12 +29,21 @@ class Selection:
     n_features: int
     random_state: int
     score_all: bool = False
+    exempt: tuple[str, ...] = ()
 
 
 def init_cohort_wf(
-    *, cohort: Cohort, train: Rows, test: Rows, adjustment: Adjustment | None, selection: Selection
+    *,
+    cohort: Cohort,
+    train: Rows,
+    test: Rows,
+    adjustment: Adjustment | None,
+    selection: Selection,
+    snps: SnpChoice | None = None,
 ) -> Workflow:
     """Build the workflow whose ``matrices`` output is a stashed :class:`Matrices`."""
+    if snps:
+        cohort = replace(cohort, snps=snps.file(cohort, train, adjustment))
     inputnode = ports("inputnode", ["cohort", "train", "test"], cohort=cohort, train=train, test=test)
     confounds = step(fit_confounds, settings=adjustment)
     selected = step(select_features, settings=selection)
@@ -62,4 +72,4 @@ def select_features(
     selector = StabilitySelection(**vars(settings))
     kept = selector.fit_transform(adjust(cohort, adjuster, train), cohort.y[train], cohort.groups[train])
     held_out = adjust(cohort, adjuster, test)[kept.columns]
-    return stash(folder / "matrices.pickle", Matrices(kept, held_out, adjuster, selector))
+    return stash(folder / "matrices.pickle", Matrices(kept, held_out, adjuster, selector, cohort.snps))

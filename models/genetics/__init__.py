@@ -1,0 +1,1 @@
+"""Choosing SNPs on training people, and turning them into the ``snp`` modality."""

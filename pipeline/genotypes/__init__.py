@@ -1,0 +1,1 @@
+"""Users' genotype files: reading them, and matching their samples to participants."""

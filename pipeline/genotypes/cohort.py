@@ -1,0 +1,149 @@
+"""A cohort's genotypes: one or more files, read as one array of variants by participants."""
+
+import shutil
+import tempfile
+import weakref
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from brainbraid.models.blocks import Ints
+from brainbraid.models.genetics.calls import MOST_MISSING_SNPS, Codes, missing_shares
+from brainbraid.pipeline.errors import DataError, NoInputError, UsageError
+from brainbraid.pipeline.genotypes import vcf
+from brainbraid.pipeline.genotypes.plink import FileSet, companions
+from brainbraid.pipeline.genotypes.samples import match_samples, sample_ids
+from brainbraid.pipeline.people import some
+from brainbraid.workflows.fingerprint import fingerprint
+
+_ENDINGS = (".bed", ".pgen", *vcf.ENDINGS)
+_MAIN_FILE = {".bim": ".bed", ".fam": ".bed", ".pvar": ".pgen", ".psam": ".pgen"}
+_LISTED = 50
+
+
+def locate(named: Path) -> Path:
+    """Return the file of calls that a user means by any file of a set, or by their common prefix."""
+    if named.is_file() and named.name.endswith(_ENDINGS):
+        return named.absolute()
+    options = [named.with_name(named.name + ending) for ending in _ENDINGS] if named.name else []
+    options += [named.with_suffix(_MAIN_FILE[named.suffix])] if named.suffix in _MAIN_FILE else []
+    if found := [option for option in options if option.is_file()]:
+        return found[0].absolute()
+    if not named.exists():
+        raise NoInputError(f"The genotypes {named} do not exist.")
+    raise UsageError(
+        f"{named} is not a file of genotypes. Name files that end in {', '.join(_ENDINGS)}; "
+        "`plink2 --make-pgen` converts other formats."
+    )
+
+
+class Genotypes:
+    """The calls of the participants who have a sample. Indexing with variants reads them from disk.
+
+    Attributes
+    ----------
+    participants : pandas.Index
+        Whom the columns are.
+    unmatched : list of str
+        The samples that are no participant's.
+    """
+
+    def __init__(self, named: Sequence[Path], people: pd.DataFrame, scratch: Path | None = None) -> None:
+        """Open the files, which split the variants among them.
+
+        Copies of VCF files stay in ``scratch`` for the next run. Without it they last as long as this object.
+        """
+        if scratch is None:
+            scratch = Path(tempfile.mkdtemp(prefix="brainbraid-"))
+            weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
+        self.paths = list(dict.fromkeys(map(locate, named)))
+        parts = [
+            FileSet(vcf.convert(path, scratch / fingerprint(path)), path)
+            if path.name.endswith(vcf.ENDINGS)
+            else FileSet(path)
+            for path in self.paths
+        ]
+        self.skipped = sum((Counter(part.skipped) for part in parts), Counter[str]())
+        self._parts = sorted(filter(len, parts), key=lambda part: (part.chromosomes[0], part.positions[0]))
+        if not self._parts:
+            raise DataError(
+                f"{some(self.paths)}: no variant has two alleles and lies on chromosomes 1 to 22."
+            )
+        first = self._parts[0]
+        if other := next((part for part in self._parts if not part.samples.equals(first.samples)), None):
+            raise DataError(
+                f"{first.origin} and {other.origin} must list the same samples in the same order. Several "
+                "files may split the variants among them, but not the people: merge those first."
+            )
+        lines = match_samples(first.samples, sample_ids(people), first.origin).sort_values()
+        self.participants = lines.index
+        self.unmatched = first.samples["iid"].drop(lines).tolist()
+        for part in self._parts:
+            part.restrict(lines.to_numpy())
+        self._starts = np.cumsum([0, *map(len, self._parts)])
+        self.chromosomes = np.concatenate([part.chromosomes for part in self._parts])
+        self.positions = np.concatenate([part.positions for part in self._parts])
+        self.shape = (int(self._starts[-1]), len(lines))
+
+    def __getitem__(self, variants: Ints) -> Codes:
+        if len(self._parts) == 1 and len(variants):
+            return self._parts[0].read(variants)
+        codes = np.empty((len(variants), self.shape[1]), np.int8)
+        for part, where, own in self._by_part(variants):
+            codes[where] = part.read(own)
+        return codes
+
+    def ids(self, variants: Ints) -> list[str]:
+        found = np.empty(len(variants), object)
+        for part, where, own in self._by_part(variants):
+            found[where] = part.ids(own)
+        return list(found)
+
+    def describe(self, variants: Ints) -> pd.DataFrame:
+        """Return the id, chromosome, position, and first and second allele of some variants."""
+        alleles = np.empty((2, len(variants)), object)
+        for part, where, own in self._by_part(variants):
+            alleles[0, where], alleles[1, where] = part.alleles(own, 0), part.alleles(own, 1)
+        place = {"chromosome": self.chromosomes[variants], "position": self.positions[variants]}
+        return pd.DataFrame(
+            {"id": self.ids(variants), **place, "first": alleles[0], "second": alleles[1]}, variants
+        )
+
+    def digest(self) -> str:
+        """Hash the content of the files, and whose the samples are."""
+        files = [part.origin for part in self._parts]
+        files += [own for path in files if not path.name.endswith(vcf.ENDINGS) for own in companions(path)]
+        return fingerprint(files, self.participants.tolist())
+
+    def well_called(self) -> pd.Series:
+        """Say, by participant, whether few enough of their calls are missing."""
+        shares = missing_shares(self)
+        if shares.min() > MOST_MISSING_SNPS:
+            raise DataError(
+                f"In {some(self.paths)} everyone lacks over {MOST_MISSING_SNPS:.0%} of the calls, as happens "
+                "when different arrays are merged. Keep the variants they share, with `plink2 --geno`."
+            )
+        return pd.Series(shares <= MOST_MISSING_SNPS, self.participants)
+
+    def columns(self, index: pd.MultiIndex) -> tuple[Ints, list[str]]:
+        """Return each row's column of the calls, or -1, and notes on whoever and whatever is left out."""
+        labels, good = index.get_level_values(0), self.well_called()
+        columns: Ints = self.participants.get_indexer(labels)
+        lists = {
+            "samples of the genotypes are no participant's": self.unmatched,
+            "participants have no genotypes": labels[columns < 0].unique(),
+            f"participants lack over {MOST_MISSING_SNPS:.0%} of their calls, and count as having no "
+            "genotypes": good.index[~good],
+        }
+        notes = [f"{len(who)} {what}: {some(who, _LISTED)}." for what, who in lists.items() if len(who)]
+        notes += [f"{count:,} variants {why} are not used." for why, count in self.skipped.items()]
+        return np.where(good.to_numpy()[columns], columns, -1), notes
+
+    def _by_part(self, variants: Ints) -> Iterator[tuple[FileSet, Ints, Ints]]:
+        numbers = np.searchsorted(self._starts, variants, side="right") - 1
+        for number in np.unique(numbers):
+            where = np.flatnonzero(numbers == number)
+            yield self._parts[number], where, variants[where] - self._starts[number]

@@ -1,0 +1,84 @@
+"""VCF and BCF, which are slow to parse and cannot be read by variant, are copied once to PLINK files."""
+
+import logging
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from brainbraid.models.genetics.calls import Codes
+from brainbraid.pipeline.atomic import replacing
+from brainbraid.pipeline.errors import DataError
+from brainbraid.pipeline.genotypes.plink import BED_MAGIC, bed_rows
+
+log = logging.getLogger(__name__)
+
+ENDINGS = (".vcf.gz", ".vcf.bgz", ".vcf", ".bcf")
+_AT_ONCE = 256
+_BGZF_START = b"\x1f\x8b\x08\x04"
+_BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
+
+
+def convert(path: Path, folder: Path) -> Path:
+    """Return the bed file of a VCF, written into ``folder`` unless that exists."""
+    target = folder / "genotypes.bed"
+    if folder.exists():
+        return target
+    from cyvcf2 import VCF
+
+    log.info("Reading %s", path)
+    _require_end(path)
+    try:
+        reader = VCF(str(path), gts012=True, strict_gt=True)
+    except Exception as error:  # cyvcf2 has no class of its own
+        raise DataError(f"{path} is not a VCF file, or its header is damaged: {error}") from None
+    samples = reader.samples
+    if not samples:
+        raise DataError(f"{path} lists variants but no samples.")
+    with replacing(folder) as draft:
+        draft.mkdir()
+        bed = draft / target.name
+        names = "".join("_".join(name.split()) + "\n" for name in samples)
+        bed.with_suffix(".psam").write_text("#IID\n" + names, encoding="utf-8")
+        with bed.with_suffix(".pvar").open("w", encoding="utf-8") as variants, bed.open("wb") as calls:
+            variants.write("#CHROM\tPOS\tID\tREF\tALT\n")
+            calls.write(BED_MAGIC)
+            records = _records(reader, path)
+            while batch := list(islice(records, _AT_ONCE)):
+                variants.writelines(line for line, _ in batch)
+                calls.write(bed_rows(np.stack([copies for _, copies in batch])))
+    return target
+
+
+def _records(reader: Any, path: Path) -> Iterator[tuple[str, Codes]]:
+    """Yield each variant's line of the pvar file, and its calls. Those of several alleles are never read."""
+    place = None
+    while True:
+        try:
+            record = next(reader)
+        except StopIteration:
+            break
+        except Exception:
+            where = f"after {place[0]}:{place[1]}" if place else "in its first variant"
+            raise DataError(f"{path} is truncated or damaged {where}. Copy it again.") from None
+        place = record.CHROM, record.POS
+        if "GT" not in record.FORMAT:
+            raise DataError(
+                f"{path} has no genotypes (GT) at {place[0]}:{place[1]}. If it holds dosages, call them with "
+                "`plink2 --vcf FILE dosage=DS --make-pgen`; if not, it is truncated."
+            )
+        fields = (*place, record.ID or ".", record.REF, ",".join(record.ALT) or ".")
+        yield "\t".join(map(str, fields)) + "\n", record.gt_types.astype(np.int8)
+    if place is None:
+        raise DataError(f"{path} holds no variant.")
+
+
+def _require_end(path: Path) -> None:
+    """A file that was cut between two compressed blocks reads without error, but lacks the closing one."""
+    with path.open("rb") as stream:
+        start = stream.read(14)
+        stream.seek(max(0, path.stat().st_size - len(_BGZF_END)))
+        if start.startswith(_BGZF_START) and start.endswith(b"BC") and stream.read() != _BGZF_END:
+            raise DataError(f"{path} is truncated: its closing block is missing. Copy it again.")
