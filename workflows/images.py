@@ -100,10 +100,12 @@ def load_image(path: Path, dtype: DTypeLike | None = np.float32) -> Image:
     ``dtype=None`` keeps the stored type, as labels need.
     """
     with _reading(path):
-        image = nib.load(path, mmap=False)
+        image = nib.load(path)
         header = _header(image, path)
-        data = np.asarray(image.dataobj, dtype=dtype).reshape(header.shape)
-    data = np.require(data, data.dtype.newbyteorder("="), ["C", "W"])
+        with nib.openers.ImageOpener(path) as stream:
+            data = np.asarray(type(image).from_stream(stream.fobj).dataobj, dtype).reshape(header.shape)
+            stream.read()  # gzip checks its checksum only at the very end
+    data = np.array(data, data.dtype.newbyteorder("="), order="C")
     if data.dtype.kind == "f":
         data[~np.isfinite(data)] = 0
     return Image(data, header.affine)
