@@ -15,7 +15,7 @@ from brainbraid.models import make_model
 from brainbraid.models.blocks import modality_columns
 from brainbraid.models.folds import deal_people
 from brainbraid.pipeline.features import read_features
-from brainbraid.pipeline.tables import write_numbers, write_table
+from brainbraid.pipeline.tables import write_rows, write_table
 from brainbraid.workflows.atlas import REGIONS
 
 Rows = Iterator[tuple[str, str]]
@@ -129,7 +129,8 @@ def _write_cohort(folder: Path, n: int, tables: dict[str, list[str]], effect: fl
     for name, columns in tables.items():
         values = rng.normal(size=(n, len(columns))) + (common if columns is EDGES else 0)
         values[:, :10] += effect * y[:, None]
-        write_numbers(folder / f"{name}.tsv", keys, columns, values.astype(np.float32))
+        cells = "\t".join(["%.7g"] * len(columns)).encode()
+        write_rows(folder / f"{name}.tsv", keys, columns, (cells % tuple(row.tolist()) for row in values))
 
 
 def _ad_csf(cohorts: Path) -> tuple[pd.DataFrame, np.ndarray]:

@@ -7,7 +7,7 @@ import re
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -109,14 +109,13 @@ def write_table(path: Path, frame: pd.DataFrame) -> None:
         frame.to_csv(draft, sep="\t", index=False, na_rep="n/a", float_format="%.8g", lineterminator="\n")
 
 
-def write_numbers(path: Path, keys: pd.DataFrame, names: Sequence[str], values: NDArray[np.float32]) -> None:
-    """Write a wide table of numbers behind its key columns, many times faster than pandas does."""
+def write_rows(path: Path, keys: pd.DataFrame, names: Sequence[str], rows: Iterable[bytes]) -> None:
+    """Write a wide table a row at a time: its key columns, then cells that are joined by tabs already."""
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as stream:
         csv.writer(stream, delimiter="\t", lineterminator="\n").writerow([*keys, *map(guard, names)])
-        for key, row in zip(keys.fillna("n/a").to_numpy(), values, strict=True):
-            text = pa.array(row, from_pandas=True).cast(pa.string()).fill_null("n/a")
-            joined = pc.binary_join(pa.ListArray.from_arrays([0, len(text)], text), "\t")[0].as_py()
-            stream.write("\t".join([*key, joined]) + "\n")
+        stream.flush()
+        for key, row in zip(keys.fillna("n/a").to_numpy(), rows, strict=True):
+            stream.buffer.write(b"%b\t%b\n" % ("\t".join(key).encode(), row))
 
 
 def guard(cell: object) -> object:

@@ -1,21 +1,25 @@
 """The runner and the group level, on a tiny workflow that stands in for the imaging ones."""
 
+import errno
 import json
 import os
+import shutil
 import signal
+from itertools import count
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from nipype import Workflow
 
+from brainbraid.pipeline import atomic
 from brainbraid.pipeline.errors import DataError
 from brainbraid.pipeline.features import read_features
 from brainbraid.pipeline.group import build_group
 from brainbraid.pipeline.kinds import Kind
 from brainbraid.pipeline.participant import ParticipantRun, process_participant
 from brainbraid.pipeline.quality import find_outliers
-from brainbraid.pipeline.records import Record, ScanId, read_records
+from brainbraid.pipeline.records import UNFINISHED, Record, ScanId, read_records, receipt_path
 from brainbraid.pipeline.tables import read_table
 from brainbraid.pipeline.workers import WorkerDiedError, Workers
 from brainbraid.workflows.diffusion.settings import DiffusionSettings
@@ -218,3 +222,80 @@ def test_stats_files_and_a_participants_table_are_enough_for_group(shared, tmp_p
     stats = Path(subjects / "sub-001" / "stats" / "lh.aparc.stats").read_text().splitlines()
     cuneus = next(line.split() for line in stats if line.startswith("cuneus"))
     assert table.loc["sub-001", "lh_cuneus_thickness"] == float(cuneus[4])
+
+
+def results(out):
+    """Every file's content, less the receipts, which hold dates."""
+    files = [path for path in out.rglob("*") if path.is_file() and path.name != "receipt"]
+    return {path.relative_to(out): path.read_bytes() for path in files}
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("fault", [Killed(), OSError(errno.ENOSPC, "No space left on device")], ids=repr)
+def test_a_run_that_dies_at_any_write_leaves_nothing_false(cohort, monkeypatch, fault):
+    """From the n-th rename on nothing succeeds, cleaning up included, for every n of a run that updates."""
+    scan = cohort.add("sub-1_dwi", 2)
+    options = {"label": "1", "trackers": ("pico", "hough")}
+    cohort.run(**options)
+    earlier = shutil.copytree(cohort.out, cohort.out.with_name("earlier"))
+    scan.write_text("3")
+    cohort.run(**options)
+    undisturbed, rename = results(cohort.out), Path.replace
+
+    for survived in count():
+        shutil.rmtree(cohort.out)
+        shutil.copytree(earlier, cohort.out)
+        renames = count()
+
+        def failing(draft, target, renames=renames, survived=survived):
+            if next(renames) >= survived:
+                raise fault
+            return rename(draft, target)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Path, "replace", failing)
+            patch.setattr(atomic, "_remove", lambda path: None)
+            try:
+                cohort.run(**options)
+                break
+            except type(fault):
+                pass
+        assert not receipt_path(cohort.out, "1").exists()
+        (record,) = read_records(cohort.out, "1")
+        assert len({(cohort.out / file).read_bytes() for file in record.tables.values()}) <= 1
+        cohort.run(**options)
+        assert results(cohort.out) == undisturbed
+    assert survived >= 8
+
+
+def test_a_full_disk_is_not_taken_for_a_bad_scan(cohort, monkeypatch):
+    def build(*arguments, **options):
+        raise RuntimeError("A library's own words.") from OSError(errno.EDQUOT, "Disk quota exceeded")
+
+    cohort.add("sub-1_T1w", 1)
+    cohort.add("sub-1_dwi", 2)
+    monkeypatch.setattr(Kind, "build", build)
+    with pytest.raises(OSError, match="quota"):
+        cohort.run("1")
+    assert [record.reasons for record in read_records(cohort.out, "1")] == [[UNFINISHED]]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[:-3], "cut short"),
+        (lambda text: text[: text.index("C\tn/a")], "not its columns"),
+        (lambda text: text.replace("\t7\n", "\n"), "cannot be read"),
+        (lambda text: text.replace("\t7\n", "\t7\t7\n"), "does not hold 3"),
+        (lambda text: text.replace("\t7\n", "\t=A1\n"), "text among"),
+    ],
+)
+def test_group_refuses_a_damaged_matrix(cohort, damage, message):
+    cohort.add("sub-1_dwi", 2)
+    matrix = cohort.out / cohort.run("1")["sub-1_dwi"].tables["connectome_pico"]
+    matrix.write_text(damage(matrix.read_text()))
+    with pytest.raises(DataError, match=message):
+        build_group(cohort.bids, cohort.out)

@@ -7,7 +7,7 @@ import pytest
 from brainbraid.pipeline.errors import DataError
 from brainbraid.pipeline.features import read_features
 from brainbraid.pipeline.people import levels, numbers, read_people
-from brainbraid.pipeline.tables import read_table, write_numbers, write_table
+from brainbraid.pipeline.tables import read_table, write_rows, write_table
 
 PEOPLE = "participant_id\tdiagnosis\nsub-001\tAD\nsub-002\tCN\nsub-010\tAD\n"
 CLEAN = "participant_id\tleft\tright\nsub-001\t1.5\t-2\nsub-010\tn/a\t0.25\n"
@@ -127,7 +127,8 @@ def test_wide_numbers_survive_exactly(tmp_path):
     values = np.random.default_rng(0).lognormal(0, 8, (3, 50)).astype(np.float32)
     values[1, 2] = np.nan
     keys = pd.DataFrame({"participant_id": ["sub-001", "sub-002", "sub-010"]})
-    write_numbers(folder_with(tmp_path, "x", "") / "wide.tsv", keys, [f"f{j}" for j in range(50)], values)
+    rows = ["\t".join(map(str, row)).encode() for row in values]
+    write_rows(folder_with(tmp_path, "x", "") / "wide.tsv", keys, [f"f{j}" for j in range(50)], rows)
     np.testing.assert_array_equal(read_features(tmp_path).X, values)
 
 
