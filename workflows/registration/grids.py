@@ -142,8 +142,8 @@ def _pull(data: Array, m: Array, shift: Array, nearest: bool, extend: bool, out:
                     continue
                 # Unsigned indices spare numba its test for negative ones.
                 x0, y0, z0 = np.uint32(x), np.uint32(y), np.uint32(z)
-                x1, y1 = np.uint32(min(x + 1, nx - 1.0)), np.uint32(min(y + 1, ny - 1.0))
-                z1 = np.uint32(min(z + 1, nz - 1.0))
+                x1, y1 = np.uint32(min(int(x) + 1, nx - 1)), np.uint32(min(int(y) + 1, ny - 1))
+                z1 = np.uint32(min(int(z) + 1, nz - 1))
                 fx, fy, fz = np.float32(x - x0), np.float32(y - y0), np.float32(z - z0)
                 for c in range(channels):
                     a = data[x0, y0, z0, c] + fz * (data[x0, y0, z1, c] - data[x0, y0, z0, c])
