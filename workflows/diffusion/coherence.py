@@ -34,6 +34,13 @@ class Verdict:
     """The signed permutation of the stored axes; the identity if the table is best as it is."""
     evidence: float
     """The t statistic of its gain over the table as it is, across blocks of the brain."""
+    lead: float
+    """The same over the second-best reading. Where several are about as good, none is to be trusted."""
+
+    @property
+    def clear(self) -> bool:
+        """Whether the change should be made."""
+        return min(self.evidence, self.lead) >= CLEAR
 
     def __str__(self) -> str:
         terms = (f"{'-' * int(row.sum() < 0)}{'xyz'[np.abs(row).argmax()]}" for row in self.change)
@@ -67,9 +74,10 @@ def judge_gradients(image: Image, gradients: Gradients, mask: Array, axes: Array
         step = reach * tensors.principal[chosen] @ (axes @ candidate @ axes.T).T
         ahead = sum(sample(image.like(field), points + length * step) for length in (-2, -1, 1, 2))
         scores.append(np.bincount(blocks, anisotropy[chosen] * (ahead * dyads[chosen]).sum(axis=1)))
-    best = int(np.argmax(np.sum(scores, axis=1)))
-    gain = scores[best] - scores[0]
-    return Verdict(_CANDIDATES[best], float(gain.mean() * np.sqrt(len(gain)) / (gain.std() + 1e-12)))
+    best, second = np.argsort(-np.sum(scores, axis=1), kind="stable")[:2]
+    gains = scores[best] - np.array([scores[0], scores[second]])
+    evidence, lead = gains.mean(axis=1) * np.sqrt(len(sizes)) / (gains.std(axis=1) + 1e-12)
+    return Verdict(_CANDIDATES[best], float(evidence), float(lead))
 
 
 @one_blas_thread()
@@ -85,7 +93,7 @@ def check_gradients(runs: tuple[Run, ...]) -> tuple[tuple[Run, ...], Product]:
         elif verdict.evidence < SUSPECT:
             outcomes.append("no flip or swap found")
         else:
-            clear = verdict.evidence >= CLEAR
+            clear = verdict.clear
             outcomes.append(f"corrected to {verdict}" if clear else f"{verdict} suspected")
             flags.append(
                 f"The gradients of {run.name} seem flipped or swapped: fibres are more coherent with the "

@@ -40,7 +40,7 @@ def denoise(data: Array, mask: Array, *, stride: int | None = None) -> tuple[Arr
     corners = np.stack(np.meshgrid(*starts, indexing="ij"), axis=-1).reshape(-1, 3)
     corners = corners[wanted[tuple((corners + np.array(sides) // 2).T)]]
     data = np.array(data, dtype=np.float32, order="C")
-    windows = np.moveaxis(sliding_window_view(data, sides, axis=(0, 1, 2)), 3, -1)
+    windows = sliding_window_view(data, (*sides, n))
 
     def clean(batch: Array) -> tuple[Array, Array, Array]:
         return _project(windows[tuple(batch.T)].reshape(len(batch), -1, n))

@@ -80,7 +80,7 @@ def merge_runs(
     first = runs[0]
     grid = Image(load_image(field).data, first.affine)
     region = grow(first.mask(), grid.spacing, 14.0 if grid.data.any() else 8.0)
-    blocks, tables, covered = [], [], np.ones(region.sum(), bool)
+    blocks, tables, covered = list[Array](), list[Gradients](), np.ones(region.sum(), bool)
     for run, motion, placement in zip(runs, motions, placements, strict=True):
         if not run.gradients.directed.any() and any(table.reference.any() for table in tables):
             continue

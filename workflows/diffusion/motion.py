@@ -1,6 +1,6 @@
 """Head motion and eddy currents within a run."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,6 +14,7 @@ from brainbraid.workflows.diffusion.masking import grow, local_mean, shrink
 from brainbraid.workflows.diffusion.runs import anatomical_volumes
 from brainbraid.workflows.diffusion.threads import each
 from brainbraid.workflows.images import Array, Image
+from brainbraid.workflows.registration import Transform, register
 
 _RADIUS = 60.0
 """Rotations and shears are solved for as the displacement, in mm, that they cause at this radius."""
@@ -60,24 +61,26 @@ def estimate_motion(image: Image, gradients: Gradients, mask: Array, phase_axis:
             found = own.motion(_align_shell(volumes, directions, own))
             head[rows], eddy[rows] = found.head, found.eddy
         means.append(mean_volume(image, Motion(head, eddy), rows))
-    # The fluid around the brain shines in a b0 alone, and would pull it outwards.
-    core = shrink(mask, image.spacing, 13.0)
-    inner = _Frame(image, core if core.any() else mask, None)
     anchor = next(i for i, rows in enumerate(groups) if anatomical_volumes(gradients)[0] in rows)
     for index, rows in enumerate(groups):
         if index != anchor:
-            head[rows] = head[rows] @ _align_contrasts(means[anchor], means[index], inner)
+            head[rows] = head[rows] @ _align_contrasts(image.like(means[anchor]), means[index], mask)
     return Motion(head, eddy)
 
 
 def mean_volume(image: Image, motion: Motion, rows: Array) -> Array:
-    """The mean of some volumes with their motion undone, interpolated linearly."""
+    """The mean of some volumes with their motion undone."""
+    return np.asarray(sum(realigned(image, motion, rows)) / len(rows))
+
+
+def realigned(image: Image, motion: Motion, rows: Array) -> Iterator[Array]:
+    """Some volumes with their motion undone, interpolated linearly."""
 
     def undo(row: int) -> Array:
         matrix = np.linalg.inv(image.affine) @ motion.eddy[row] @ motion.head[row] @ image.affine
         return np.asarray(ndimage.affine_transform(image.data[..., row], matrix, order=1, mode="nearest"))
 
-    return np.asarray(sum(each(undo, rows)) / len(rows))
+    return each(undo, rows)
 
 
 def rigid_matrices(parameters: Array, centre: Array) -> Array:
@@ -133,7 +136,6 @@ class _Lattice:
         self.grid = image.like(frame.mask).crop(self.box)
         self.inside = grow(self.grid.data, self.grid.spacing, 2 * sigma + 3)
         self.points = apply_affine(self.grid.affine, np.argwhere(self.inside))
-        self.window = 0.9 * max(distance, float(image.spacing.mean()))
 
     def smooth(self, volume: Array) -> Array:
         return np.asarray(ndimage.gaussian_filter(volume, self.sigma, mode="nearest", truncate=3))
@@ -161,18 +163,27 @@ class _Lattice:
         volume[self.inside] = values
         return np.asarray(local_mean(self.grid.like(volume), self.inside, sigma)[self.inside], dtype=float)
 
-    def residual_maker(self, target: Array) -> Callable[[Array], Array]:
-        """A function that takes from values at the points their local linear fit to ``target``."""
-        blur = partial(self.blur, sigma=self.window)
-        target_mean = blur(target)
-        variance = _floored(blur(target**2) - target_mean**2)
+    def less_gain(self, columns: Array, mean: Array, weights: Array) -> Array:
+        """Weight the columns, and take from them what a smooth change of brightness would also do."""
+        weighted, along = columns * weights[:, None], weights * mean
+        gains = [self.blur(column * mean, 10.0) for column in weighted.T]
+        return np.asarray(weighted - (gains * (along / (self.blur(along * mean, 10.0) + 1e-20))).T)
 
-        def unexplained(values: Array) -> Array:
-            mean = blur(values)
-            slope = (blur(values * target) - mean * target_mean) / variance
-            return np.asarray(values - blur(slope) * target - blur(mean - slope * target_mean))
 
-        return unexplained
+class _LocalFit:
+    """Linear regression on a target within each point's neighbourhood."""
+
+    def __init__(self, lattice: _Lattice, target: Array) -> None:
+        self.blur = partial(lattice.blur, sigma=float(lattice.grid.spacing.mean()))
+        self.target, self.mean = target, self.blur(target)
+        self.variance = _floored(self.blur(target**2) - self.mean**2)
+
+    def __call__(self, values: Array) -> tuple[Array, Array]:
+        """The slope and the residual at each point."""
+        mean = self.blur(values)
+        slopes = (self.blur(values * self.target) - mean * self.mean) / self.variance
+        slope = self.blur(slopes)
+        return slope, values - slope * self.target - self.blur(mean - slopes * self.mean)
 
 
 def _align_shell(volumes: list[Array], directions: Array, frame: _Frame) -> Array:
@@ -196,17 +207,15 @@ def _align_shell(volumes: list[Array], directions: Array, frame: _Frame) -> Arra
         columns = lattice.columns(mean_volume(stack, motion[some], np.arange(len(some))))
         for _ in range(15):
             motion = frame.motion(parameters)
-            pairs = zip(smoothed, motion.eddy @ motion.head, strict=True)
-            samples = list(each(lambda pair, lattice=lattice: lattice.sample(*pair), pairs))
+            samples = list(each(lattice.sample, smoothed, motion.eddy @ motion.head))
             values = np.array([sample[0] for sample in samples])
             seen = np.min([sample[1] for sample in samples], axis=0)
             mean = values.mean(axis=0)
-            design = np.column_stack([columns, mean])  # the last column takes up each volume's gain
             step = np.zeros_like(parameters)
             for part in parts:
                 residuals = part @ (values - mean)
-                variance = lattice.blur((residuals**2).mean(axis=0), 4.0)
-                step += _solve(design, seen / _floored(variance), residuals)[:, :-1]
+                weights = seen / _floored(lattice.blur((residuals**2).mean(axis=0), 4.0))
+                step += _solve(lattice.less_gain(columns, mean, weights), columns, residuals)
             parameters -= step
             if np.abs(step).max() < 0.02 * sigma:
                 break
@@ -216,32 +225,38 @@ def _align_shell(volumes: list[Array], directions: Array, frame: _Frame) -> Arra
     return parameters
 
 
-def _align_contrasts(fixed: Array, moving: Array, frame: _Frame) -> Array:
-    """The rigid map from one volume to another of different contrast, taken to be locally linear in it."""
-    parameters = np.zeros((1, 6))
-    for sigma, distance in (*_LEVELS[1:], (0.0, 2.5)):
-        lattice = _Lattice(frame, sigma, distance)
-        unexplained = lattice.residual_maker(lattice.smooth(fixed)[lattice.box][lattice.inside])
-        smoothed = lattice.smooth(moving)
-        start = mean_volume(frame.image.like(smoothed[..., None]), frame.motion(parameters), np.arange(1))
-        columns = np.column_stack([unexplained(column) for column in lattice.columns(start).T])
-        for _ in range(20):
-            values, seen = lattice.sample(smoothed, frame.motion(parameters).head[0])
-            residuals = unexplained(values)
-            step = _solve(
-                columns, seen / _floored(lattice.blur(residuals**2, lattice.window)), residuals[None]
-            )
-            parameters -= step
-            if np.abs(step).max() < 0.01:
-                break
-    return np.asarray(frame.motion(parameters).head[0])
+def _align_contrasts(fixed: Image, moving: Array, mask: Array) -> Array:
+    """The rigid map from one volume to another of different contrast.
+
+    Mutual information finds it to a millimetre or two, being misled by the fluid around the brain, which
+    shines in a b0 alone. It is refined deep inside the brain, where each volume is taken to be locally
+    linear in the other. That holds for sulci and ventricles, but not once smoothing has blended them.
+    """
+    around, core = grow(mask, fixed.spacing, 6.0), shrink(mask, fixed.spacing, 13.0)
+    core = core if core.any() else mask
+    shading = local_mean(fixed, mask, 12.0)
+    flat, transform = (fixed.like(fixed.data / shading), fixed.like(moving / shading)), Transform()
+    for region in (around, core):
+        transform = register(*flat, mask=region, initial=transform).transform
+    lattice = _Lattice(_Frame(fixed, core, None), *_LEVELS[-1])
+    target, smoothed, matrix = lattice.smooth(fixed.data), lattice.smooth(moving), transform.matrix
+    fit = _LocalFit(lattice, target[lattice.box][lattice.inside])
+    changes = np.column_stack([fit(column)[1] for column in lattice.columns(target).T])
+    for _ in range(30):
+        values, seen = lattice.sample(smoothed, matrix)
+        slope, residuals = fit(values)
+        columns, weights = changes * slope[:, None], seen / _floored(fit.blur(residuals**2))
+        step = _solve(columns * weights[:, None], columns, residuals[None])
+        matrix = matrix @ rigid_matrices(-step, lattice.frame.centre)[0]
+        if np.abs(step).max() < 0.02:
+            break
+    return matrix
 
 
 def _floored(variance: Array) -> Array:
     return np.asarray(np.maximum(variance, 0) + 0.01 * np.abs(variance).mean() + 1e-20)
 
 
-def _solve(design: Array, weights: Array, targets: Array) -> Array:
-    """Weighted least squares of each row of ``targets``."""
-    weighted = design * weights[:, None]
-    return np.asarray(targets @ weighted @ np.linalg.pinv(design.T @ weighted, hermitian=True))
+def _solve(weighted: Array, columns: Array, residuals: Array) -> Array:
+    """The steps along the columns that leave each row of residuals orthogonal to the weighted columns."""
+    return np.asarray(residuals @ weighted @ np.linalg.pinv(columns.T @ weighted))

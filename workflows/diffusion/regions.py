@@ -66,7 +66,8 @@ def place_atlases(
         if anatomy:
             warp = register_to_template(t1w, contrast="t1", mask=brain.data).transform
             transform = Transform(transform.matrix @ warp.matrix, warp.warp)
-        sources.append((atlas_name(own[0]), theirs.labels, theirs.names, transform))
+        names = {label: str(name) for label, name in theirs.names.items()}
+        sources.append((atlas_name(own[0]), theirs.labels, names, transform))
 
     product = Product(
         flags=tuple(flags),

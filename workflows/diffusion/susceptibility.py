@@ -8,8 +8,8 @@ import numpy as np
 
 from brainbraid.workflows.diffusion.fieldmaps import measured_field
 from brainbraid.workflows.diffusion.gradients import Gradients, read_gradients
-from brainbraid.workflows.diffusion.masking import brain_mask, grow
-from brainbraid.workflows.diffusion.motion import Motion, estimate_motion, mean_volume
+from brainbraid.workflows.diffusion.masking import brain_mask, grow, local_mean
+from brainbraid.workflows.diffusion.motion import Motion, estimate_motion, mean_volume, realigned
 from brainbraid.workflows.diffusion.resampling import Placement, undistort
 from brainbraid.workflows.diffusion.runs import (
     PhaseEncoding,
@@ -34,19 +34,19 @@ class Echo:
     phase: PhaseEncoding | None
     b0: Image | None
     weighted: Image | None = None
+    """The mean of the largest shell."""
+    spread: Image | None = None
+    """Its standard deviation across directions, which shows the white matter."""
 
     @classmethod
     def of(cls, run: Run, motion: Motion) -> "Echo":
-        """Average a run's references, and its largest shell."""
-        image, table = run.image(), run.gradients
-        groups = (
-            np.flatnonzero(table.reference),
-            anatomical_volumes(table)[: len(table) * table.directed.any()],
-        )
-        b0, weighted = (
-            image.like(mean_volume(image, motion, rows)) if len(rows) else None for rows in groups
-        )
-        return cls(run.name, run.phase, b0, weighted)
+        """Summarise a run."""
+        image, references = run.image(), np.flatnonzero(run.gradients.reference)
+        b0 = image.like(mean_volume(image, motion, references)) if len(references) else None
+        if not run.gradients.directed.any():
+            return cls(run.name, run.phase, b0)
+        shell = np.array(list(realigned(image, motion, anatomical_volumes(run.gradients))))
+        return cls(run.name, run.phase, b0, image.like(shell.mean(axis=0)), image.like(shell.std(axis=0)))
 
     @property
     def image(self) -> Image:
@@ -181,7 +181,9 @@ def _from_anatomy(first: Echo, anatomy: Anatomy, mask: Array) -> _Estimate:
         [load_image(anatomy.tissues).data[box], np.ones((*brain[box].shape, 1), "f4")], axis=3
     )
     tissues = View(shrink(t1w.crop(box).like(maps), 2), np.zeros(3))
-    scan = View(_channels(*(image for image in (first.b0, first.weighted) if image)), first.shift)
+    channels = _channels(*(image for image in (first.b0, first.weighted, first.spread) if image))
+    shading = local_mean(first.weighted or first.image, mask, 12.0)
+    scan = View(channels.like(channels.data / shading[..., None]), first.shift)
     return fit_field(scan, tissues, mask, start, ANATOMY)[0], {}
 
 
@@ -273,7 +275,8 @@ def _channels(*images: Image) -> Image:
 
 def _information(one: Array, other: Array) -> float:
     """The mutual information of two samples."""
-    joint = np.histogram2d(*(np.minimum(values, np.percentile(values, 99)) for values in (one, other)), 24)[0]
+    one, other = (np.minimum(values, np.percentile(values, 99)) for values in (one, other))
+    joint = np.histogram2d(one, other, 24)[0]
     joint /= joint.sum()
     filled = joint > 0
     return float(

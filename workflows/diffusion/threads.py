@@ -3,19 +3,18 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numba
 from threadpoolctl import threadpool_limits
 
-Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def each(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def each(function: Callable[..., Result], *arguments: Iterable[Any]) -> Iterator[Result]:
     """Map in order. The function should spend its time in numpy or scipy, which release the GIL."""
     with ThreadPoolExecutor(numba.get_num_threads()) as pool:
-        yield from pool.map(function, items)
+        yield from pool.map(function, *arguments)
 
 
 @contextmanager

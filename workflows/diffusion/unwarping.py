@@ -32,11 +32,13 @@ class Level:
     """Between the control points of the field."""
     stiffness: float
     steps: int
+    pile_up: bool = True
+    """Whether compression brightens the image. Against tissue maps, coil shading would pass for it."""
 
 
 PAIR = (Level(6, 6, 24, 1.0, 6), Level(3, 4, 12, 0.3, 6), Level(1, 3, 7, 0.15, 6))
 """For two echo-planar images of the same contrast."""
-ANATOMY = (Level(4, 6, 30, 1.0, 5), Level(2, 4, 16, 1.0, 5))
+ANATOMY = (Level(3, 6, 30, 2.0, 5, pile_up=False), Level(1.5, 4, 16, 2.0, 5, pile_up=False))
 """For a scan and tissue maps, which predict its contrast only roughly."""
 
 
@@ -71,7 +73,7 @@ class _Problem:
     """The comparison of two views at one level. The field is in mm of the scan's displacement."""
 
     def __init__(self, scan: View, other: View, region: Array, level: Level) -> None:
-        image = scan.image
+        image, self.pile_up = scan.image, level.pile_up
         steps = np.clip(np.round(level.distance / image.spacing), 1, np.array(image.shape) // 2).astype(int)
         self.grid = image.like(region).crop(tuple(slice(0, None, step) for step in steps))
         self.points = apply_affine(self.grid.affine, np.moveaxis(np.indices(self.grid.shape), 0, -1))
@@ -110,10 +112,14 @@ class _Problem:
             sign * reading.rate * np.gradient(values, self.grid.spacing[reading.axis], axis=1 + reading.axis)
             for sign, reading, values in ((1, own, mine), (-1, other, theirs))
         )
-        factors = {own.axis: own.rate * mine}
-        if other.rate:
+        factors = {}
+        if self.pile_up:
+            factors[own.axis] = own.rate * mine
             factors[other.axis] = factors.get(other.axis, 0) - other.rate * theirs
-        terms = [(change, self.values), *((factor, self._bases(axis)) for axis, factor in factors.items())]
+        terms = [
+            (np.asarray(change), self.values),
+            *((factor, self._bases(axis)) for axis, factor in factors.items()),
+        ]
         offsets = (self.points - self.centre).reshape(-1, 3)
         moves = -np.concatenate(
             [
@@ -175,7 +181,7 @@ class _Problem:
         along = np.linalg.solve((placement @ self.grid.affine)[:3, :3], view.shift) * self.grid.spacing
         axis = int(np.abs(along).argmax())
         rate = float(along[axis])
-        jacobian = np.maximum(1 + rate * _separable(weights, self._bases(axis)), 0.05)
+        jacobian = np.maximum(1 + self.pile_up * rate * _separable(weights, self._bases(axis)), 0.05)
         return _Reading(
             np.array(values), jacobian, ((voxels > -0.25) & (voxels < last + 0.25)).all(axis=0), axis, rate
         )
