@@ -9,11 +9,12 @@ from brainbraid.workflows.anatomical.labels import VENTRICLES, WHITE, Segmentati
 from brainbraid.workflows.figures import mosaic
 from brainbraid.workflows.images import Array, Image
 from brainbraid.workflows.products import Figure, Product
+from brainbraid.workflows.registration import smooth
 
 _COARSEST = 3.0
 """In mm. A longer voxel spans the cortex."""
 _LEAST_CONTRAST = 1.5
-_MOST_BARE = 12.0
+_MOST_BARE = 4.0
 """In cm2. Cortex covers the cerebral white matter nearly everywhere."""
 
 
@@ -24,7 +25,8 @@ def review(corrected: Image, mask: Array, found: Segmentation, folder: Path) -> 
     noise = 1.4826 * np.median(np.abs(np.diff(corrected.data, axis=1)[white[:, 1:] & white[:, :-1]])) / 2**0.5
     noise = max(noise, 1e-3 * np.median(in_white))
     shares = found.tissues[mask].mean(axis=0, dtype=float)
-    bare = white & ndimage.binary_dilation(~mask)
+    solid = smooth(corrected.like(white), 2).data > 0.6 * smooth(corrected.like(mask), 2).data
+    bare = white & solid & ndimage.binary_dilation(~mask)
     metrics = {
         "white_matter_snr": float(np.median(in_white) / noise),
         "grey_white_cnr": float((np.median(in_white) - np.median(in_cortex)) / noise),

@@ -23,6 +23,8 @@ from brainbraid.workflows.scans import ANATOMY_FILES, Scan, ScanError
 
 TO_TEMPLATE = "from-T1w_to-template_mode-points_xfm.npz"
 """The derivative that :meth:`Transform.load` reads."""
+_SAME_HEAD = 0.6
+"""The least registration quality between two runs, which share far more than two contrasts do."""
 
 
 def init_anatomical_wf(*, scans: tuple[Scan, ...]) -> Workflow:
@@ -54,7 +56,7 @@ def average_runs(scans: tuple[Scan, ...], folder: Path) -> tuple[Path, Product]:
     total, count, used = first.data.copy(), np.ones(first.shape, np.float32), 1
     for scan, run in zip(scans[1:], others, strict=True):
         found = register(first, run)
-        if found.flags:
+        if found.quality < _SAME_HEAD:
             flags.append(f"{scan.path.name} does not align with {scans[0].path.name} and was left out.")
             continue
         seen = field_of_view(run, first, found.transform)
