@@ -115,7 +115,14 @@ def fit(options: Options) -> None:
 
     from brainbraid.pipeline.study.run import run_study
 
-    run_study(options["features"], options["study"], settings, cores=options["nprocs"])
+    run_study(
+        options["features"],
+        options["study"],
+        settings,
+        cores=options["nprocs"],
+        memory=options.get("mem", granted_memory()),
+        share=options.get("share"),
+    )
 
 
 def predict(options: Options) -> None:

@@ -16,8 +16,8 @@ PROCESS_GB = 0.6
 _COMPILING_SECONDS = 90
 _RATES = {
     # seconds for any scan, seconds per million values, GB for any scan, GB per million values
-    "T1w": (10, 1.5, 1.2, 0.04),
-    "dwi": (15, 3.0, 0.5, 0.03),
+    "T1w": (10, 1.5, 0.8, 0.05),
+    "dwi": (15, 3.0, 0.4, 0.03),
     "pet": (5, 0.3, 0.6, 0.02),
 }
 _SECONDS_PER_MILLION_SEEDS = 60
@@ -56,7 +56,7 @@ def group_need(visits: int) -> Need:
 
 def fit_gigabytes(values: int) -> float:
     """Estimate for one worker of a study whose table has this many cells."""
-    return PROCESS_GB + 40 * values / 2**30
+    return PROCESS_GB + 24 * values / 2**30
 
 
 def study_need(visits: int, features: int, fits: int) -> Need:

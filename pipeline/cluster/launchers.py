@@ -38,7 +38,7 @@ def contained(image: Path, binds: dict[Path, bool], cache: Path, gpu: bool) -> l
         text = str(path).replace('"', '""')
         mount = f'type=bind,"source={text}","destination={text}"' + ("" if writable else ",ro")
         lines.append(f"--mount {shlex.quote(mount)}")
-    variables = [f"XDG_CACHE_HOME={cache}", f"{IMAGE_VARIABLE}={image_name(image)}"]
+    variables = [f"XDG_CACHE_HOME={cache / image_name(image)}", f"{IMAGE_VARIABLE}={image_name(image)}"]
     devices = ' ${CUDA_VISIBLE_DEVICES:+"CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES"}' if gpu else ""
     return [*lines, shlex.quote(str(image)), f"{shlex.join(['env', *variables])}{devices} brainbraid"]
 

@@ -42,9 +42,13 @@ class Job:
     def variable(self) -> str:
         return self.name.replace("-", "_")
 
-    @property
-    def directives(self) -> list[str]:
-        lines = [f"--output={self.name}{'_%a' if self.tasks else ''}.log"]
+    def directives(self, folder: Path) -> list[str]:
+        if "\\" in str(folder):
+            raise UsageError(
+                f"Slurm cannot write logs under {folder}, for the backslash. Choose another OUT."
+            )
+        log = f"{str(folder).replace('%', '%%')}/{self.name}{'_%a' if self.tasks else ''}.log"
+        lines = [_directive(f"--output={shlex.quote(log)}")]
         lines += [f"--array=0-{self.tasks - 1}%{self.throttle}"] if self.tasks else []
         lines += ["--nodes=1", f"--cpus-per-task={self.cores}", f"--time={self.time}"]
         if not any("--mem-per-" in extra for extra in self.extras):  # sbatch refuses both together

@@ -17,7 +17,9 @@ from brainbraid.pipeline.cluster import launchers, slurm
 from brainbraid.pipeline.cluster.history import JOBS, OUT_OF_MEMORY, OUT_OF_TIME, History, read_history
 from brainbraid.pipeline.cluster.scripts import Job, clock, write_submission
 from brainbraid.pipeline.cluster.settings import ClusterSettings
+from brainbraid.pipeline.discovery_freesurfer import find_subjects
 from brainbraid.pipeline.errors import DataError, NothingMatchedError, UsageError
+from brainbraid.pipeline.features import recorded_genotypes
 from brainbraid.pipeline.locks import locked
 from brainbraid.pipeline.needs import Need, group_need, person_need, study_need
 from brainbraid.pipeline.options import option_names, option_words
@@ -95,7 +97,8 @@ def _survey(
 ) -> _Cohort:
     image = launchers.image_name(settings.container) if settings.container else None
     receipts, recon_all = ReceiptChecker(run.out), "run_freesurfer" in options
-    missing, busy, files, visits, kinds = {}, [], [], set(), set()
+    missing, busy, visits, kinds = {}, [], set(), set()
+    files: list[Path] = []
     done = 0
     for label in labels:
         found, t1ws = run.find(label)
@@ -176,7 +179,7 @@ class _Planner:
     def script(self, study: StudySettings | None) -> str | None:
         """Return the submission, or None if the queue holds all of it."""
         cohort, history = self.cohort, self.history
-        if not (cohort.missing or cohort.busy or cohort.done or self.run.subjects_dirs):
+        if not (cohort.missing or cohort.busy or cohort.done or find_subjects(self.run.subjects_dirs)):
             raise NothingMatchedError(f"No scan in {self.run.bids} matches the labels and filters.")
         binds = self._binds() if self.settings.container else {}
         arrays = self._arrays(binds)
@@ -306,6 +309,7 @@ class _Planner:
     def _binds(self) -> dict[Path, bool]:
         values = [value for name, value in _handed_on(self.options).items() if name != "container"]
         named = [own for value in values for own in (value if isinstance(value, list) else [value])]
+        named += recorded_genotypes(self.run.out / "features")
         written = [self.run.out, self.run.work_dir]
         if "run_freesurfer" in self.options and (subjects := self.options.get("fs_subjects_dir")):
             written.append(None if subjects.is_relative_to(self.run.bids) else subjects)

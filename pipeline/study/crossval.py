@@ -4,7 +4,7 @@ import logging
 import shutil
 import time
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -42,39 +42,75 @@ class Outcome:
     final: Matrices
 
 
-def cross_validate(plan: Plan, workers: Workers, work: Path, device: str, cores: int) -> Outcome:
-    settings, design, lead = plan.settings, plan.design, plan.models[0]
-    shape = (len(design.y), len(design.classes))
+@dataclass(frozen=True)
+class _Schedule:
+    """A study's partitions, and the fits on them by name."""
+
+    rounds: list[list[Partition]]
+    sites: dict[str, Partition]
+    shuffles: list[list[Partition]]
+    fits: dict[Any, Fit]
+    shuffled_fits: dict[Any, Fit]
+
+
+def _schedule(plan: Plan, device: str) -> _Schedule:
+    settings, lead = plan.settings, plan.models[0]
 
     def fit(arm: Arm, partition: Partition) -> Fit:
         return Fit(arm, partition, device, settings.random_seed)
 
     rounds = [plan.folds(repeat) for repeat in range(settings.repeats)]
     sites = plan.sites() if settings.site else {}
-    fits: dict[Any, Fit] = {(arm.name, "final"): fit(arm, plan.final()) for arm in plan.models}
+    final = plan.final()
+    fits: dict[Any, Fit] = {(arm.name, "final"): fit(arm, final) for arm in plan.models}
     fits |= {(lead.name, "site", name): fit(lead, partition) for name, partition in sites.items()}
-    for arm in sorted(
-        [*plan.models, *plan.baselines], key=lambda arm: arm.model == "ridge"
-    ):  # slow ones first
+    slow_first = sorted([*plan.models, *plan.baselines], key=lambda arm: arm.model == "ridge")
+    for arm in slow_first:
         for repeat, partitions in enumerate(rounds):
             fits |= {(arm.name, repeat, k): fit(arm, partition) for k, partition in enumerate(partitions)}
-
     shuffles = [plan.folds(0, number) for number in range(settings.permutations)]
-    every = [*fits.values(), *(fit(lead, part) for own in shuffles for part in own)]
-    choose_snps(plan, (training for job in every for training in job.sets), cores)
+    shuffled = {(n, k): fit(lead, part) for n, own in enumerate(shuffles) for k, part in enumerate(own)}
+    return _Schedule(rounds, sites, shuffles, fits, shuffled)
 
+
+def _fit_all(
+    plan: Plan, schedule: _Schedule, workers: Workers, work: Path, cores: int
+) -> tuple[dict[str, Path], dict[Any, Fitted], dict[Any, Fitted]]:
+    """Return the matrices of each training set, the fits, and the fits on shuffled labels."""
+    fits = schedule.fits
+    every = [*fits.values(), *schedule.shuffled_fits.values()]
+    choose_snps(plan, (training for job in every for training in job.sets), cores)
     needs = {name: {training.key: training for training in job.sets} for name, job in fits.items()}
     sets = {key: training for own in needs.values() for key, training in own.items()}
     sets = dict(sorted(sets.items(), key=lambda item: -item[1].selection.n_subsamples))
-    _tidy(work, set(sets))
     paths = _run(workers, partial(make_matrices, work=work), sets, "training sets")
     jobs = {name: (job, [paths[key] for key in needs[name]]) for name, job in fits.items()}
     done = _run(workers, partial(cached_fit, work=work), jobs, "fits")
+    shuffled = {name: (job, None) for name, job in schedule.shuffled_fits.items()}
+    return paths, done, _run(workers, partial(cached_fit, work=work), shuffled, "fits on shuffled labels")
 
-    jobs_shuffled = {
-        (n, k): (fit(lead, part), None) for n, own in enumerate(shuffles) for k, part in enumerate(own)
-    }
-    permuted = _run(workers, partial(cached_fit, work=work), jobs_shuffled, "fits on shuffled labels")
+
+def fit_share(
+    plan: Plan, workers: Workers, work: Path, device: str, cores: int, share: tuple[int, int]
+) -> None:
+    """Fill the cache with one part of the fits. Those on one partition share matrices, and stay together."""
+    schedule = _schedule(plan, device)
+    every = [*schedule.fits.values(), *schedule.shuffled_fits.values()]
+    own = set(list(dict.fromkeys(id(job.partition) for job in every))[share[0] - 1 :: share[1]])
+    fits, shuffled = (
+        {name: job for name, job in jobs.items() if id(job.partition) in own}
+        for jobs in (schedule.fits, schedule.shuffled_fits)
+    )
+    _fit_all(plan, replace(schedule, fits=fits, shuffled_fits=shuffled), workers, work, cores)
+
+
+def cross_validate(plan: Plan, workers: Workers, work: Path, device: str, cores: int) -> Outcome:
+    settings, design, lead = plan.settings, plan.design, plan.models[0]
+    shape = (len(design.y), len(design.classes))
+    schedule = _schedule(plan, device)
+    rounds, sites, shuffles = schedule.rounds, schedule.sites, schedule.shuffles
+    _tidy(work, {training.key for job in schedule.fits.values() for training in job.sets})
+    paths, done, permuted = _fit_all(plan, schedule, workers, work, cores)
 
     def pool(
         results: Mapping[Any, Fitted], prefix: tuple[Any, ...], partitions: Mapping[Any, Partition]

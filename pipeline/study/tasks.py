@@ -16,6 +16,7 @@ from brainbraid.models.auto import AutoFusion
 from brainbraid.models.blocks import Floats, split_column
 from brainbraid.models.registry import make_model
 from brainbraid.models.search import Split, tune
+from brainbraid.pipeline.locks import locked
 from brainbraid.pipeline.study.plan import Arm, Partition, TrainingSet
 from brainbraid.workflows.cohort.data import Cohort, Matrices, unstash
 from brainbraid.workflows.cohort.workflow import init_cohort_wf
@@ -59,8 +60,12 @@ def cached_fit(job: tuple[Fit, list[Path] | None], work: Path) -> Fitted:
     fit, matrices = job
     key = fingerprint(fit, code_version("brainbraid.workflows.cohort"), code_version(__name__))
     task = _FitTask(key=key, job=_Unhashed(fit, matrices))
-    with Submitter(worker="debug", cache_root=work / "fits") as submitter:
-        fitted: Fitted = submitter(task, raise_errors=True).outputs.out
+    folder = work / "fits" / key
+    with locked(folder.with_suffix(".lock"), "this fit"):
+        for stale in folder.glob("*.lock"):  # Pydra's own never expire if another machine left them.
+            stale.unlink()
+        with Submitter(worker="debug", cache_root=folder) as submitter:
+            fitted: Fitted = submitter(task, raise_errors=True).outputs.out
     return fitted
 
 

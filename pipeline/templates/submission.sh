@@ -12,7 +12,7 @@ cat > {{ job.name }}.sh <<'END_OF_SCRIPT'
 #!/bin/bash
 # {{ job.purpose }}
 #SBATCH --job-name={{ job_name(folder, job.name) }}
-{% for directive in job.directives %}
+{% for directive in job.directives(folder) %}
 #SBATCH {{ directive }}
 {% endfor %}
 set -euo pipefail

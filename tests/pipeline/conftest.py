@@ -29,7 +29,7 @@ class InlineWorkers:
     def close(self, *details):
         pass
 
-    __exit__ = close
+    __exit__ = keep = close
 
     def map(self, function, jobs):
         return ((job, function(job)) for job in jobs)

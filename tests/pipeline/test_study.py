@@ -222,7 +222,7 @@ def test_a_rerun_fits_only_the_new_model(feature_folder, fit, monkeypatch):
     folder = feature_folder({"diagnosis": np.array(["a", "b", "c"])[np.arange(N) % 3]}, scan=noise(4))
     study = fit(folder)
     first, fitted, real = auc(study)["ridge"], [], tasks._fit
-    for entry in study.glob("work/fits/python-*/"):
+    for entry in study.glob("work/fits/*/python-*/"):
         entry.with_suffix(".lock").write_text("left by a killed job")
     monkeypatch.setattr(tasks, "_fit", lambda job, paths: fitted.append(job.arm.name) or real(job, paths))
     assert auc(fit(folder, "--models", "ridge", "lasso"))["ridge"] == first

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -32,8 +33,15 @@ class Cohort:
         cohort = cls(folder / "values.npy", folder / "columns.json", y, groups)
         folder.mkdir(parents=True, exist_ok=True)
         # Feature by feature, which is how pandas and the transformers hold them.
-        np.save(cohort.values, np.ascontiguousarray(X.to_numpy(np.float32).T))
-        cohort.columns.write_text(json.dumps(X.columns.tolist()), encoding="utf-8")
+        values, names = np.ascontiguousarray(X.to_numpy(np.float32).T), json.dumps(X.columns.tolist())
+        with suppress(
+            OSError, ValueError, EOFError
+        ):  # Equal files are left alone: other jobs may be reading.
+            stored = np.load(cohort.values, mmap_mode="r").view(np.uint32)
+            if cohort.columns.read_text() == names and np.array_equal(stored, values.view(np.uint32)):
+                return cohort
+        np.save(cohort.values, values)
+        cohort.columns.write_text(names, encoding="utf-8")
         return cohort
 
     def frame(self, rows: Rows) -> pd.DataFrame:
