@@ -17,6 +17,8 @@ from brainbraid.workflows.registration.grids import sample
 
 CLEAR, SUSPECT = 5.0, 2.5
 """The t statistics at which a better table replaces the given one, and at which it is only reported."""
+MIN_GAIN = 1.1
+"""How many times as coherent another reading must be to count. Undoing a real flip gains a third or more."""
 
 _CANDIDATES = [
     np.eye(3)[list(order)] * np.array(signs)[:, None]
@@ -75,6 +77,8 @@ def judge_gradients(image: Image, gradients: Gradients, mask: Array, axes: Array
         ahead = sum(sample(image.like(field), points + length * step) for length in (-2, -1, 1, 2))
         scores.append(np.bincount(blocks, anisotropy[chosen] * (ahead * dyads[chosen]).sum(axis=1)))
     best, second = np.argsort(-np.sum(scores, axis=1), kind="stable")[:2]
+    if scores[best].sum() < MIN_GAIN * scores[0].sum():
+        best = second = 0
     gains = scores[best] - np.array([scores[0], scores[second]])
     evidence, lead = gains.mean(axis=1) * np.sqrt(len(sizes)) / (gains.std(axis=1) + 1e-12)
     return Verdict(_CANDIDATES[best], float(evidence), float(lead))

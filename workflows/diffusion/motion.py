@@ -43,8 +43,8 @@ class Motion:
 def estimate_motion(image: Image, gradients: Gradients, mask: Array, phase_axis: int | None) -> Motion:
     """Estimate each volume's rigid motion and, given the phase-encoding axis, its linear eddy field.
 
-    The volumes of each shell are aligned with one another, and then the shells' means with that of the
-    largest. Eddy fields grow with the gradient, so the part that all volumes of a shell share is found by
+    The volumes of each shell are aligned with one another, and then each shell's mean with the
+    references. Eddy fields grow with the gradient, so the part that all volumes of a shell share is found by
     regression on the gradient, and is removed too.
     """
     frame = _Frame(image, mask, phase_axis)
@@ -61,10 +61,10 @@ def estimate_motion(image: Image, gradients: Gradients, mask: Array, phase_axis:
             found = own.motion(_align_shell(volumes, directions, own))
             head[rows], eddy[rows] = found.head, found.eddy
         means.append(mean_volume(image, Motion(head, eddy), rows))
-    anchor = next(i for i, rows in enumerate(groups) if anatomical_volumes(gradients)[0] in rows)
-    for index, rows in enumerate(groups):
-        if index != anchor:
-            head[rows] = head[rows] @ _align_contrasts(image.like(means[anchor]), means[index], mask)
+    to_first = [np.eye(4), *(_align_contrasts(image.like(mean), means[0], mask) for mean in means[1:])]
+    largest = next(i for i, rows in enumerate(groups) if anatomical_volumes(gradients)[0] in rows)
+    for rows, matrix in zip(groups, to_first, strict=True):
+        head[rows] = head[rows] @ np.linalg.solve(matrix, to_first[largest])
     return Motion(head, eddy)
 
 

@@ -56,7 +56,7 @@ def test_a_scan_with_a_t1w_gives_every_result(head, anatomy, tmp_path):
     assert product.metrics["distortion_mm"] < 1.5
     weights = matrix(files[RELMAT])
     assert list(weights.index) == list(weights.columns) == list(atlas.REGIONS)
-    assert weights.notna().all(axis=None) and weights.equals(weights.T)
+    assert weights.notna().all(axis=None) and np.array_equal(weights, weights.T)
     assert files[RELMAT].modality == "connectome_tensorfact"
     assert files[RELMAT].metadata["Processing"]["Susceptibility correction"] == "against the T1w"
     assert matrix(files["atlas-Sides_desc-tensorfact_relmat.tsv"]).loc["left", "right"] > 0
