@@ -48,3 +48,32 @@ lint: install build/typing/brainbraid
 
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# The image. docs/cluster.md describes the variables.
+.PHONY: image sif lock descriptor
+IMAGE ?= brainbraid
+SIF ?= build/brainbraid.sif
+BUILDER ?= $(if $(shell command -v docker),docker,buildah)
+TORCH ?= $(if $(TORCH_WHEEL)$(PIP_EXTRA_INDEX_URL),cpu,cuda)
+BUILD_ARGUMENTS := TORCH BASE_IMAGE FREESURFER_IMAGE FREESURFER_DIR PIP_INDEX_URL PIP_EXTRA_INDEX_URL
+comma := ,
+
+image:
+	$(BUILDER) build --file containers/Dockerfile --tag $(IMAGE) $(BUILD_OPTIONS) \
+	    $(foreach name,$(BUILD_ARGUMENTS),$(if $($(name)),--build-arg '$(name)=$($(name))')) \
+	    $(if $(TORCH_WHEEL),--build-context wheels=$(dir $(TORCH_WHEEL))) \
+	    $(if $(PIP_CERT),--secret id=certificates$(comma)src=$(PIP_CERT)) .
+
+sif: image
+	mkdir -p $(dir $(SIF)) && rm -f $(SIF).tar
+	$(if $(filter buildah,$(BUILDER)),buildah push $(IMAGE) docker-archive:$(SIF).tar,$(BUILDER) save --output $(SIF).tar $(IMAGE))
+	apptainer build --force $(SIF) docker-archive:$(SIF).tar
+	rm $(SIF).tar
+
+# Needs uv. Pins that still fit pyproject.toml are kept.
+lock:
+	uv pip compile --quiet --no-header --no-annotate --python-version 3.11 \
+	    --python-platform x86_64-manylinux_2_36 --output-file containers/requirements.txt pyproject.toml
+
+descriptor: install
+	$(BIN)/python containers/descriptor.py > containers/boutiques.json
