@@ -63,10 +63,10 @@ def build_group(
     people = people[wanted]
     about_genotypes: list[str] = []
     if genotypes:
-        from brainbraid.pipeline.genotypes.cohort import Genotypes
+        from brainbraid.pipeline.genotypes.cohort import locate, match_ids
 
-        calls = Genotypes(genotypes, people, out / "work" / "genotypes")
-        genotypes, about_genotypes = calls.paths, calls.columns(people.index)[1]
+        genotypes = [locate(path) for path in genotypes]
+        about_genotypes = match_ids(genotypes[0], people)
     described = _write_folder(out, people, chosen, freesurfer_measures, genotypes)
 
     waiting = {label for label in folders.intersection(everyone) if not (out / f"sub-{label}").exists()}

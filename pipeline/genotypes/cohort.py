@@ -14,7 +14,7 @@ from brainbraid.models.blocks import Ints
 from brainbraid.models.genetics.calls import MOST_MISSING_SNPS, Codes, missing_shares
 from brainbraid.pipeline.errors import DataError, NoInputError, UsageError
 from brainbraid.pipeline.genotypes import vcf
-from brainbraid.pipeline.genotypes.plink import FileSet, companions
+from brainbraid.pipeline.genotypes.plink import FileSet, companions, read_samples
 from brainbraid.pipeline.genotypes.samples import match_samples, sample_ids
 from brainbraid.pipeline.people import some
 from brainbraid.workflows.fingerprint import fingerprint
@@ -40,6 +40,23 @@ def locate(named: Path) -> Path:
     )
 
 
+def match_ids(path: Path, people: pd.DataFrame) -> list[str]:
+    """Say who has no sample and which sample is nobody's, without reading any calls."""
+    if path.name.endswith(vcf.ENDINGS):
+        samples = pd.DataFrame({"fid": "0", "iid": vcf.sample_names(vcf.open_vcf(path))})
+    else:
+        samples = read_samples(companions(path)[1])
+    return _unmatched(samples, match_samples(samples, sample_ids(people), path), people)
+
+
+def _unmatched(samples: pd.DataFrame, lines: pd.Series, people: pd.DataFrame) -> list[str]:
+    lists = {
+        "samples of the genotypes are no participant's": samples["iid"].drop(lines),
+        "participants have no genotypes": people.index.get_level_values(0).difference(lines.index),
+    }
+    return [f"{len(who)} {what}: {some(who, _LISTED)}." for what, who in lists.items() if len(who)]
+
+
 class Genotypes:
     """The calls of the participants who have a sample. Indexing with variants reads them from disk.
 
@@ -47,8 +64,8 @@ class Genotypes:
     ----------
     participants : pandas.Index
         Whom the columns are.
-    unmatched : list of str
-        The samples that are no participant's.
+    notes : list of str
+        Who and what is left out.
     """
 
     def __init__(self, named: Sequence[Path], people: pd.DataFrame, scratch: Path | None = None) -> None:
@@ -66,7 +83,7 @@ class Genotypes:
             else FileSet(path)
             for path in self.paths
         ]
-        self.skipped = sum((Counter(part.skipped) for part in parts), Counter[str]())
+        skipped = sum((Counter(part.skipped) for part in parts), Counter[str]())
         self._parts = sorted(filter(len, parts), key=lambda part: (part.chromosomes[0], part.positions[0]))
         if not self._parts:
             raise DataError(
@@ -80,7 +97,8 @@ class Genotypes:
             )
         lines = match_samples(first.samples, sample_ids(people), first.origin).sort_values()
         self.participants = lines.index
-        self.unmatched = first.samples["iid"].drop(lines).tolist()
+        self.notes = _unmatched(first.samples, lines, people)
+        self.notes += [f"{count:,} variants {why} are not used." for why, count in skipped.items()]
         for part in self._parts:
             part.restrict(lines.to_numpy())
         self._starts = np.cumsum([0, *map(len, self._parts)])
@@ -132,14 +150,12 @@ class Genotypes:
         """Return each row's column of the calls, or -1, and notes on whoever and whatever is left out."""
         labels, good = index.get_level_values(0), self.well_called()
         columns: Ints = self.participants.get_indexer(labels)
-        lists = {
-            "samples of the genotypes are no participant's": self.unmatched,
-            "participants have no genotypes": labels[columns < 0].unique(),
-            f"participants lack over {MOST_MISSING_SNPS:.0%} of their calls, and count as having no "
-            "genotypes": good.index[~good],
-        }
-        notes = [f"{len(who)} {what}: {some(who, _LISTED)}." for what, who in lists.items() if len(who)]
-        notes += [f"{count:,} variants {why} are not used." for why, count in self.skipped.items()]
+        notes = list(self.notes)
+        if len(poor := good.index[~good]):
+            notes.append(
+                f"{len(poor)} participants lack over {MOST_MISSING_SNPS:.0%} of their calls, and count as "
+                f"having no genotypes: {some(poor, _LISTED)}."
+            )
         return np.where(good.to_numpy()[columns], columns, -1), notes
 
     def _by_part(self, variants: Ints) -> Iterator[tuple[FileSet, Ints, Ints]]:

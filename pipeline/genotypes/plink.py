@@ -21,7 +21,7 @@ _COMPANIONS = {
 }
 BED_MAGIC = b"\x6c\x1b\x01"
 _BED_CODES = np.array([0b11, 0b10, 0b00, 0b01], np.uint8)
-_AUTOSOME = re.compile(rb"(?:chr|NC_0000)?(\d+)(?:\.\d+)?", re.IGNORECASE)
+_AUTOSOME = re.compile(rb"(?:\xef\xbb\xbf)?(?:chr|NC_0000)?(\d+)(?:\.\d+)?", re.IGNORECASE)  # after any BOM
 _AUTOSOMES = 22
 _PROBES, _FEWEST_PROBES = 2000, 100
 

@@ -21,26 +21,34 @@ _BGZF_START = b"\x1f\x8b\x08\x04"
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 
 
-def convert(path: Path, folder: Path) -> Path:
-    """Return the bed file of a VCF, written into ``folder`` unless that exists."""
-    target = folder / "genotypes.bed"
-    if folder.exists():
-        return target
+def open_vcf(path: Path) -> Any:
     from cyvcf2 import VCF
 
-    log.info("Reading %s", path)
     _require_end(path)
     try:
         reader = VCF(str(path), gts012=True, strict_gt=True)
     except Exception as error:  # cyvcf2 has no class of its own
         raise DataError(f"{path} is not a VCF file, or its header is damaged: {error}") from None
-    samples = reader.samples
-    if not samples:
+    if not reader.samples:
         raise DataError(f"{path} lists variants but no samples.")
+    return reader
+
+
+def sample_names(reader: Any) -> list[str]:
+    return ["_".join(name.split()) for name in reader.samples]
+
+
+def convert(path: Path, folder: Path) -> Path:
+    """Return the bed file of a VCF, written into ``folder`` unless that exists."""
+    target = folder / "genotypes.bed"
+    if folder.exists():
+        return target
+    log.info("Reading %s", path)
+    reader = open_vcf(path)
     with replacing(folder) as draft:
         draft.mkdir()
         bed = draft / target.name
-        names = "".join("_".join(name.split()) + "\n" for name in samples)
+        names = "".join(name + "\n" for name in sample_names(reader))
         bed.with_suffix(".psam").write_text("#IID\n" + names, encoding="utf-8")
         with bed.with_suffix(".pvar").open("w", encoding="utf-8") as variants, bed.open("wb") as calls:
             variants.write("#CHROM\tPOS\tID\tREF\tALT\n")

@@ -24,8 +24,11 @@ _NOT_PLACE = {"ctx", "volume", "thickness", "area", "meancurv", "thickavg", "sur
 _STRIDE = 2  # mm; a glass brain shows no more
 
 
-def draw(values: Mapping[str, float], *, signed: bool = True) -> str | None:
-    """Draw features' values (at most 1), if their names are regions or connections of a known atlas."""
+def draw(values: Mapping[str, float], *, floor: float | None = None) -> str | None:
+    """Draw values of features, if their names are regions or connections of a known atlas.
+
+    The colours run from -1 to 1, or for regions from ``floor`` to 1.
+    """
     ends = {tuple(name.split(EDGE)): value for name, value in values.items() if value}
     if edges := {
         pair: value for pair, value in ends.items() if len(pair) == 2 and set(pair) <= _LABELS.keys()
@@ -35,7 +38,7 @@ def draw(values: Mapping[str, float], *, signed: bool = True) -> str | None:
     labels = {name: _LABELS[name] if atlas == "HO113" else _dk_labels().get(_place(name)) for name in values}
     by_size = sorted(values, key=lambda name: abs(values[name]))
     regions = {label: values[name] for name in by_size if (label := labels[name]) and values[name]}
-    return _glass_brain(atlas, regions, signed) if regions else None
+    return _glass_brain(atlas, regions, floor) if regions else None
 
 
 def signed(top: pd.DataFrame) -> dict[str, float]:
@@ -45,7 +48,7 @@ def signed(top: pd.DataFrame) -> dict[str, float]:
 
 
 @STYLE
-def _glass_brain(atlas: Atlas, regions: Mapping[int, float], signed: bool) -> str:
+def _glass_brain(atlas: Atlas, regions: Mapping[int, float], floor: float | None) -> str:
     from nilearn.plotting import plot_glass_brain
 
     labels, affine = _coarse(atlas)
@@ -58,10 +61,10 @@ def _glass_brain(atlas: Atlas, regions: Mapping[int, float], signed: bool) -> st
         display_mode="lyrz",
         plot_abs=False,
         threshold=1e-6,
-        cmap="RdBu_r" if signed else "Reds",
-        vmin=-1 if signed else 0,
+        cmap="RdBu_r" if floor is None else "Reds",
+        vmin=-1 if floor is None else floor,
         vmax=1,
-        symmetric_cbar=signed,
+        symmetric_cbar=floor is None,
         resampling_interpolation="nearest",
     )
     return picture(display.frame_axes.figure)

@@ -104,7 +104,8 @@ def snp_section(tables: dict[str, pd.DataFrame]) -> dict[str, Any] | None:
                 "modality": modality,
                 "top": own.head(SHOWN).drop(columns=["modality", "model"]),
                 "brain": brains.draw(
-                    dict(zip(own["feature"], own["association"], strict=True)), signed=False
+                    dict(zip(own["feature"], own["association"], strict=True)),
+                    floor=min(0.9, own["association"].median()),
                 ),
             }
             for modality, own in by_modality

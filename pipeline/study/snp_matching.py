@@ -1,6 +1,5 @@
 """A saved model's SNPs, and reading them from a new cohort's genotypes."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +17,6 @@ MOST_UNUSABLE = 0.5
 """The share of a model's SNPs that may be imputed before the genotypes are refused."""
 _LANDMARKS = 1000
 _MOVED = 0.2  # a few rsIDs move between releases of one build; between builds nearly all do
-_RS_ID = re.compile(r"rs\d+")
 _AT_ONCE = 2**17
 
 
@@ -37,9 +35,8 @@ def describe_snps(genotyped: Genotyped, chosen: ChosenSnps) -> dict[str, Any]:
     people, first = np.unique(genotyped.columns, return_index=True)
     table = chosen.table.assign(frequency=frequencies(chosen.codes[:, first[people >= 0]]).round(2))
     spread = np.unique(np.linspace(0, calls.shape[0] - 1, _LANDMARKS).astype(np.intp))
-    others = calls.describe(spread)
-    named = pd.concat([table, others[[bool(_RS_ID.fullmatch(name)) for name in others["id"]]]])
-    named = named[named["id"].isin(others["id"][others["id"] != "."]) | (named["id"] == named["name"])]
+    named = pd.concat([table, calls.describe(spread)])
+    named = named[named["id"].str.fullmatch(r"rs\d+")]
     return {
         "snps": table.drop(columns=["id", "statistic", "effect"]).to_dict("list"),
         "landmarks": {row.id: [row.chromosome, row.position] for row in named.itertuples()},
@@ -87,5 +84,5 @@ def _require_build(landmarks: dict[str, list[int]], genotyped: Genotyped) -> Non
         here, there = (":".join(map(str, own[moved[0]])) for own in (places, landmarks))
         raise DataError(
             f"{some(calls.paths)} is on another genome build than the study: {len(moved)} of {len(places)} "
-            f"shared ids have moved, such as {moved[0]} from {there} to {here}. Lift it over to the study's."
+            f"shared rsIDs have moved, such as {moved[0]} from {there} to {here}. Lift it over to the study's."
         )

@@ -3,7 +3,6 @@
 import logging
 import shutil
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ from brainbraid.pipeline.atomic import replacing
 from brainbraid.pipeline.errors import DataError
 from brainbraid.pipeline.features import Genotyped
 from brainbraid.pipeline.people import some
-from brainbraid.pipeline.study.covariates import encode_all
+from brainbraid.pipeline.study.covariates import Covariate, encode_all
 from brainbraid.pipeline.study.design import Design
 from brainbraid.pipeline.study.plan import Plan, TrainingSet
 from brainbraid.workflows.cohort.snps import ChosenSnps
@@ -50,7 +49,7 @@ def choose_snps(plan: Plan, sets: Iterable[TrainingSet], threads: int) -> None:
             _chosen(leaders, genotyped).save(draft)
 
 
-def association_covariates(design: Design) -> list[Any]:
+def association_covariates(design: Design) -> list[Covariate]:
     """The confounds, less the measures of head size that are removed from volumes only."""
     return [covariate for covariate in design.confounds if covariate.name not in design.only]
 
