@@ -25,9 +25,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from brainbraid.pipeline.resources import granted_cores, limit_threads
 
         # The numerical libraries read their thread counts on import.
-        if options.command != "submit":  # whose --nprocs is for its jobs
+        if options.command in ("submit", "status"):
+            # --nprocs is for the jobs, which inherit this environment and must choose their own caches.
+            limit_threads(1, caches=False)
+        else:
             options.nprocs = getattr(options, "nprocs", None) or granted_cores()
-        limit_threads(1 if options.command == "submit" else options.nprocs)
+            limit_threads(options.nprocs)
 
         from brainbraid.pipeline import commands
         from brainbraid.pipeline.workers import show_progress

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from brainbraid.pipeline.atomic import remove_drafts
 from brainbraid.pipeline.pages import embed, write_page
 from brainbraid.pipeline.people import levels
 from brainbraid.pipeline.records import Record
@@ -31,6 +32,7 @@ def write_group_page(
     by_visit = defaultdict(list)
     for record in records:
         by_visit[record.scan.visit].append(record)
+    remove_drafts(out, ".group.html")
     write_page(
         out / "group.html",
         "group.html",

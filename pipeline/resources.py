@@ -50,17 +50,19 @@ def granted_memory() -> float:
     return min(limits)
 
 
-def environment(threads: int) -> dict[str, str]:
+def environment(threads: int, *, caches: bool = True) -> dict[str, str]:
     """Return the variables for a process with this many threads; libraries read them on import."""
     variables = dict.fromkeys(_THREAD_VARIABLES, str(threads)) | {"NO_ET": "1"}
-    caches = {"NUMBA_CACHE_DIR": _compiled_for(), "MPLCONFIGDIR": "matplotlib", "PYDRA_HASH_CACHE": "pydra"}
-    return variables | {name: os.environ.get(name) or str(_cache() / part) for name, part in caches.items()}
+    if not caches:
+        return variables
+    folders = {"NUMBA_CACHE_DIR": _compiled_for(), "MPLCONFIGDIR": "matplotlib", "PYDRA_HASH_CACHE": "pydra"}
+    return variables | {name: os.environ.get(name) or str(_cache() / part) for name, part in folders.items()}
 
 
-def limit_threads(threads: int) -> None:
+def limit_threads(threads: int, *, caches: bool = True) -> None:
     """Apply :func:`environment` to this process, if it has not loaded the numerical libraries yet."""
     if "numpy" not in sys.modules:
-        os.environ.update(environment(threads))
+        os.environ.update(environment(threads, caches=caches))
 
 
 @cache
