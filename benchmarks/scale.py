@@ -113,13 +113,14 @@ def main() -> None:
         (bids / "participants.tsv").write_text("participant_id\tsite\tdiagnosis\n" + "".join(rows))
 
         print(f"| {len(labels):,} people | Seconds | CPU seconds | Peak GB | Aim |\n|---|---|---|---|---|")
-        report("`submit --dry-run`, nobody done", "30 s", "submit", bids, out, "--dry-run")
+        dry_run = ("submit", bids, out, "--dry-run", "--max-array-size", 1001)
+        report("`submit --dry-run`, nobody done", "30 s", *dry_run)
         write_results(out, scratch)
         multiply(out, labels)
         run = ParticipantRun(bids, out, {"dwi": DiffusionSettings(), "pet": PetSettings()})
         for label in labels:
             write_receipt(out, label, draft_receipt(run.request(*run.find(label), None, False)), failed=False)
-        report("`submit --dry-run`, everyone done", "30 s", "submit", bids, out, "--dry-run")
+        report("`submit --dry-run`, everyone done", "30 s", *dry_run)
         report("`status`", "", "status", out)
         report("`group`, nine networks", "120 s, 4 GB", bids, out, "group", "--nprocs", 1)
 

@@ -1,5 +1,6 @@
 """What Slurm's controller knows: its queue and its limits."""
 
+import logging
 import os
 import re
 import shutil
@@ -8,6 +9,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from brainbraid.pipeline.errors import BrainbraidError
+
+log = logging.getLogger(__name__)
 
 USUAL_ARRAY_SIZE = 1001
 
@@ -34,7 +37,7 @@ class Queued:
 
 
 def is_installed() -> bool:
-    return bool(shutil.which("sbatch") and shutil.which("squeue"))
+    return all(map(shutil.which, ("sbatch", "squeue", "scontrol")))
 
 
 def queue(names: Collection[str]) -> list[Queued]:
@@ -51,7 +54,11 @@ def queue(names: Collection[str]) -> list[Queued]:
 
 def array_limit() -> int:
     """Return the most tasks that one array may have."""
-    configuration = _ask("scontrol", "show", "config") if is_installed() else ""
+    try:
+        configuration = _ask("scontrol", "show", "config") if is_installed() else ""
+    except SlurmError:
+        log.warning("scontrol did not answer, so arrays are split at the usual %d tasks.", USUAL_ARRAY_SIZE)
+        configuration = ""
     limits = re.findall(r"(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", configuration)
     if not (limit := min(map(int, limits), default=USUAL_ARRAY_SIZE)):
         raise SlurmError("This cluster allows no job arrays: its MaxArraySize is 0.")

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 
 import nibabel as nib
 import numpy as np
@@ -48,6 +49,14 @@ def test_arrays_are_split_at_the_limit_and_share_the_throttle(plan, hollow_cohor
     files = plan(bids, "--max-array-size", 2, "--max-running", 1, "--people-per-task", 3)
     assert files["participants-2.tsv"] == "sub-6\tsub-7\tsub-8\nsub-9\n"
     assert '"afterany:$participants_1" participants-2.sh' in files["send"]
+
+
+def test_a_dry_run_needs_no_controller(brainbraid, hollow_cohort, tmp_path, monkeypatch):
+    for name in ("sbatch", "squeue", "scontrol"):
+        (tmp_path / name).symlink_to(shutil.which("false"))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    said = brainbraid("submit", hollow_cohort("1"), tmp_path / "out", "--dry-run")
+    assert ("usual 1001" in said.err, "--array=0-0" in said.out) == (True, True)
 
 
 def test_each_job_reads_back_its_own_options(plan, hollow_cohort, tmp_path, monkeypatch):
