@@ -158,8 +158,8 @@ def _check_bed(bed: Path, bim: Path, fam: Path, n_variants: int, n_samples: int)
             f"it has {bed.stat().st_size:,}. Copy the three files again."
         )
     # Four samples share a byte, so the size hides up to three lines. Padding is the same in every row.
-    rows = np.memmap(bed, np.uint8, "r", 3, (n_variants, width))
-    last = np.array(rows[:: max(1, n_variants // _PROBES), -1])
+    packed = np.memmap(bed, np.uint8, "r", 3, (n_variants, width))
+    last = np.array(packed[:: max(1, n_variants // _PROBES), -1])
     slots = (last[:, None] >> np.arange(0, 8, 2, dtype=np.uint8)) & 3
     used = n_samples - 4 * (width - 1)
     if (slots[:, used:] != slots[0, used:]).any():

@@ -32,7 +32,7 @@ def write_genotypes(
     along = ((np.arange(n_snps) + rng.uniform(0.05, 0.95, n_snps)) * (ends[-1] / n_snps)).astype(np.int64)
     chromosomes = np.searchsorted(ends, along, side="right") + 1
     positions = along - np.concatenate([[0], ends])[chromosomes - 1] + 1
-    planted = -1 if risk_alleles is None else int(np.abs(along - (ends[RISK_CHROMOSOME - 1] - 13e6)).argmin())
+    planted = int(np.abs(along - (ends[RISK_CHROMOSOME - 1] - 13e6)).argmin())
 
     bed.parent.mkdir(parents=True, exist_ok=True)
     bed.with_suffix(".fam").write_text("".join(f"{name}\t{name}\t0\t0\t0\t-9\n" for name in samples))
@@ -43,7 +43,7 @@ def write_genotypes(
             copies = _draw(rng, len(numbers), len(samples))
             names = [f"sim{number + 1}" for number in numbers]
             alleles = [_ALLELES[kind] for kind in rng.integers(len(_ALLELES), size=len(numbers))]
-            if planted in numbers:
+            if risk_alleles is not None and planted in numbers:
                 row = planted - start
                 copies[row], names[row], alleles[row] = risk_alleles, RISK_VARIANT, f"{RISK_ALLELE}\tT"
             calls.write(bed_rows(copies))

@@ -71,7 +71,8 @@ def match_snps(saved: dict[str, Any], genotyped: Genotyped) -> Matched:
 
 
 def _require_build(landmarks: dict[str, list[int]], genotyped: Genotyped) -> None:
-    calls, places = genotyped.calls, {}
+    calls = genotyped.calls
+    places: dict[str, list[int]] = {}
     for start in range(0, calls.shape[0], _AT_ONCE):
         variants = np.arange(start, min(start + _AT_ONCE, calls.shape[0]))
         places |= {
@@ -84,5 +85,5 @@ def _require_build(landmarks: dict[str, list[int]], genotyped: Genotyped) -> Non
         here, there = (":".join(map(str, own[moved[0]])) for own in (places, landmarks))
         raise DataError(
             f"{some(calls.paths)} is on another genome build than the study: {len(moved)} of {len(places)} "
-            f"shared rsIDs have moved, such as {moved[0]} from {there} to {here}. Lift it over to the study's."
+            f"shared rsIDs have moved, such as {moved[0]} from {there} to {here}. Lift it over."
         )
