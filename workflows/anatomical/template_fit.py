@@ -13,7 +13,7 @@ from brainbraid.workflows.scans import ScanError
 
 _LEVELS = (Level(6, 30), Level(3.5, 40), Level(2, 30))
 _FINE = Level(1.3, 12, 2.2, 0.6)
-_FAILED_MATCH, _DOUBTFUL_MATCH = 0.5, 0.7
+_FAILED_MATCH, _DOUBTFUL_MATCH = 0.65, 0.75
 _ADVICE = "Check that it is a T1w of a brain and that its header's orientation is right."
 
 

@@ -133,7 +133,7 @@ def harvard_oxford(source: Image, own_template: Image) -> tuple[Array, dict[int,
     template = atlas.template()
     transform = warp_to(template, own_template)
     best, labels = np.zeros(template.shape, np.float32), np.zeros(template.shape, np.uint8)
-    chances = {}
+    chances: dict[int, Array] = {}
     ventricles = (96, 105)
     for label, volume in enumerate(np.delete(np.arange(113), ventricles), start=1):
         chance = resample(source.like(source.data[..., volume]), template, transform).data / 100
