@@ -145,8 +145,9 @@ def _gradients(scan: Scan, header: Header) -> Gradients:
 
 
 def _few_directions(scan: Scan, table: Gradients) -> Iterator[str]:
-    if (count := table.count_directions()) < _ODF_DIRECTIONS:
-        yield f"{scan.path.name} has {count} directions, and the ODF trackers need {_ODF_DIRECTIONS}."
+    count = max(table[volumes].count_directions() for volumes in table.shells().values())
+    if count < _ODF_DIRECTIONS:
+        yield f"{scan.path.name} has {count} directions on one shell; ODF trackers need {_ODF_DIRECTIONS}."
 
 
 def _odd_gradients(scan: Scan, table: Gradients) -> Iterator[str]:
