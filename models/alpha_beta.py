@@ -10,7 +10,7 @@ from torch import Tensor
 
 from brainbraid.models.blocks import Blocks, Bools, Floats
 from brainbraid.models.folds import Training
-from brainbraid.models.patterns import find_tasks, nearest_task, task_shares
+from brainbraid.models.patterns import find_tasks, nearest_task, prior_shifts, task_shares
 from brainbraid.models.penalised import Fits, PenalisedClassifier, State, fitted_states
 from brainbraid.models.proximal.batch import Batch, class_logits
 from brainbraid.models.proximal.designs import Parts, Pullback, apply, correlate
@@ -60,6 +60,7 @@ class AlphaBeta(PenalisedClassifier):
     no more firmly than a person with one. `patterns.find_tasks` and `patterns.nearest_task` place people
     whose pattern is rare, has one class or is new. After solving beta at an even alpha, each step moves
     both; like solving them in turn, that never raises the objective and ends where neither can improve.
+    A task's class shares are taken out of its scores, so having a modality is no evidence in itself.
 
     Parameters
     ----------
@@ -78,6 +79,7 @@ class AlphaBeta(PenalisedClassifier):
     beta_penalty: str = "lasso"
 
     tasks_: Bools = field(init=False)
+    shifts_: Floats = field(init=False)
     alpha_: Floats = field(init=False)
 
     def _check_settings(self) -> None:
@@ -102,9 +104,10 @@ class AlphaBeta(PenalisedClassifier):
             return Problem(design, loss, [penalty_at(strength), Free(), L1Ball()])
 
         def state_of(index: int, beta: Floats, intercepts: Floats, alpha: Floats) -> State:
-            own = found[index][0]
+            own, members = found[index]
             return {
                 "tasks_": own,
+                "shifts_": prior_shifts(batch.trains[index], members),
                 "alpha_": alpha[: len(own), batch.sources[index]],
                 "weights_": beta[:, batch.columns[index]],
                 "intercept_": intercepts.T[: len(own)],
@@ -127,8 +130,8 @@ class AlphaBeta(PenalisedClassifier):
         return parts
 
     def _logits(self, blocks: Blocks) -> Floats:
-        intercepts = self.intercept_[nearest_task(blocks.present, self.tasks_)]
-        return class_logits(self._by_source(blocks).sum(axis=1) + intercepts)
+        task = nearest_task(blocks.present, self.tasks_)
+        return class_logits(self._by_source(blocks).sum(axis=1) + self.intercept_[task]) + self.shifts_[task]
 
     def _importances(self, data: Training) -> Floats:
         alpha = np.abs(self.alpha_[nearest_task(data.blocks.present, self.tasks_)]) * data.blocks.present

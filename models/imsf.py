@@ -11,7 +11,7 @@ from torch import Tensor
 from brainbraid.models.blocks import Blocks, Bools, Floats
 from brainbraid.models.coefficients import contributions
 from brainbraid.models.folds import Training
-from brainbraid.models.patterns import find_tasks, nearest_task, task_shares
+from brainbraid.models.patterns import find_tasks, nearest_task, prior_shifts, task_shares
 from brainbraid.models.penalised import Fits, PenalisedClassifier, State, fitted_states
 from brainbraid.models.proximal.batch import Batch, class_logits
 from brainbraid.models.proximal.designs import Parts, Pullback, apply, correlate
@@ -55,6 +55,7 @@ class IncompleteMultiSource(PenalisedClassifier):
     `overlap=False` gives the original partition, whose tasks are too small in cohorts of hundreds.
     `patterns.find_tasks` and `patterns.nearest_task` place people whose pattern is rare, has
     one class or is new. With several classes, a feature's norm runs over classes too.
+    A task's class shares are taken out of its scores, so having a modality is no evidence in itself.
 
     Attributes
     ----------
@@ -68,6 +69,7 @@ class IncompleteMultiSource(PenalisedClassifier):
     overlap: bool = True
 
     tasks_: Bools = field(init=False)
+    shifts_: Floats = field(init=False)
 
     def _path(self, batch: Batch, penalties: Sequence[float], stopping: Stopping) -> Fits:
         found = [find_tasks(train, overlap=self.overlap) for train in batch.trains]
@@ -78,9 +80,14 @@ class IncompleteMultiSource(PenalisedClassifier):
             return Problem(design, loss, [FeatureL2(strength), Free()])
 
         def state_of(index: int, weights: Floats, intercepts: Floats) -> State:
-            tasks = found[index][0]
+            tasks, members = found[index]
             coef = weights.reshape(n_tasks, -1, weights.shape[1])[: len(tasks), :, batch.columns[index]]
-            return {"tasks_": tasks, "weights_": coef, "intercept_": intercepts.T[: len(tasks)]}
+            return {
+                "tasks_": tasks,
+                "shifts_": prior_shifts(batch.trains[index], members),
+                "weights_": coef,
+                "intercept_": intercepts.T[: len(tasks)],
+            }
 
         intercepts = loss.best_constant(design.members)
         sets, _, outputs, _ = intercepts.shape
@@ -99,7 +106,7 @@ class IncompleteMultiSource(PenalisedClassifier):
             scores[task == index] = (
                 blocks.matrix[task == index] @ self.weights_[index].T + self.intercept_[index]
             )
-        return class_logits(scores)
+        return class_logits(scores) + self.shifts_[task]
 
     def _importances(self, data: Training) -> Floats:
         importances: Floats = np.sqrt(np.square(self.weights_).sum(axis=(0, 1)))

@@ -1,5 +1,7 @@
 """Tasks for the models that treat each pattern of modalities apart, and the rules that drop nobody."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from brainbraid.models.blocks import Bools, Floats, Ints
@@ -25,7 +27,7 @@ def find_tasks(data: Training, *, overlap: bool) -> tuple[Bools, Bools]:
         rows = (present >= pattern if overlap else present == pattern).all(axis=1)
         if len(sources) < MAX_TASKS and _is_enough(data, rows):
             sources.append(pattern)
-    tasks = np.array(sources) if sources else present.any(axis=0, keepdims=True)
+    tasks = np.array(sources if sources else present.any(axis=0, keepdims=True))
     members = nearest_task(present, tasks) == np.arange(len(tasks))[:, None]
     if overlap:
         members |= (present >= tasks[:, None]).all(axis=2)
@@ -47,6 +49,16 @@ def task_shares(members: Bools) -> Floats:
     """(tasks, rows) weights that give the mean over tasks of each task's mean loss."""
     shares: Floats = members / members.sum(axis=1, keepdims=True) / len(members)
     return shares
+
+
+def prior_shifts(data: Training, members: Bools) -> Floats:
+    """(tasks, classes) logits that swap each task's class shares for those of the whole cohort.
+
+    Who was given a test often follows from their diagnosis, and a task's intercept would learn that.
+    """
+    own = [replace(data, y=data.y[rows]).log_prior for rows in members]
+    shifts: Floats = data.log_prior - np.array(own)
+    return shifts
 
 
 def _is_enough(data: Training, rows: Bools) -> bool:

@@ -13,7 +13,7 @@ from brainbraid.models.base import ClassWeight, Grid, Settings, check_positive
 from brainbraid.models.blocks import Floats
 from brainbraid.models.calibration import CalibratedClassifier
 from brainbraid.models.coefficients import LinearClassifier
-from brainbraid.models.folds import Fold, Training
+from brainbraid.models.folds import Fold, Training, held_out_loss
 from brainbraid.models.proximal.batch import Batch, to_numpy
 from brainbraid.models.proximal.designs import Affine, Parts
 from brainbraid.models.proximal.losses import Logistic, Loss
@@ -67,15 +67,17 @@ class PenalisedClassifier(LinearClassifier):
         logits = [np.full((len(candidates), len(fold.test), fold.train.n_classes), np.nan) for fold in folds]
         penalties = [settings["penalty"] for settings in candidates]
         stopping = Stopping(self.tol * SEARCH_SLACK, self.max_iter)
-        model, losses = copy(self), []
+        model, labels, losses = copy(self), [fold.y_test for fold in folds], []
         for index, states in enumerate(
             self._path(Batch([fold.train for fold in folds]), penalties, stopping)
         ):
             for fold, state, out in zip(folds, states, logits, strict=True):
                 model.__dict__.update(state)
                 out[index] = model._logits(fold.test)
-            losses.append(self._held_out_losses([out[index : index + 1] for out in logits], folds)[0])
-            if _past_best(losses, sum(len(fold.test) for fold in folds)):
+            newest = [out[index : index + 1] for out in logits]
+            # Calibration can hide overfitting, so the loss without it is watched too.
+            losses.append([self._held_out_losses(newest, folds)[0], held_out_loss(newest, labels)[0]])
+            if any(_past_best(run, sum(map(len, labels))) for run in zip(*losses, strict=True)):
                 break
         return logits
 

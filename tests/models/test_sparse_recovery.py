@@ -83,6 +83,15 @@ def test_incomplete_people_help(name):
     assert np.mean(gains) > 0.02
 
 
+@pytest.mark.parametrize("name", ["late", "imsf", "alpha-beta"])
+def test_having_a_modality_is_no_evidence(name):
+    X, y = planted_sources(300, n_noise=0, effect=0)
+    tested = np.random.default_rng(0).random(300) < 0.2 + 0.6 * y
+    X.loc[~tested, X.columns.str.startswith("signal1")] = np.nan
+    p = make_model(name).fit(X, y).predict_proba(X)[:, 1]
+    assert abs(p[tested].mean() - p[~tested].mean()) < 0.1
+
+
 def tasks_of(patterns, y, overlap=False):
     X = pd.DataFrame(np.where(patterns, np.arange(len(y))[:, None], np.nan)).rename(columns="m{}:x".format)
     data = Training.of(BlockEncoder().fit_encode(X), np.asarray(y), 2, None, "cpu", 0)
