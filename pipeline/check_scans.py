@@ -72,7 +72,7 @@ def check_acquisition(
         note(scan, "warning", "field of view", *_field_of_view(scan, header))
         note(scan, "warning", "voxel size", *_voxel_size(scan, header, _COARSEST[found.kind]))
         if found.kind == "T1w" and len(header.shape) > 3:
-            note(scan, "warning", "4D T1w", f"{scan.path.name} has the shape {header.shape}; a T1w is 3D.")
+            note(scan, "error", "4D T1w", f"{scan.path.name} has the shape {header.shape}; a T1w is 3D.")
     try:
         if found.kind == "dwi":
             tables = [_gradients(scan, header) for scan, header in runs]

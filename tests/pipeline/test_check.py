@@ -89,6 +89,7 @@ def later_pet(root):
 
 FAULTS = {
     "truncated": ("error", truncate),
+    "a T1w is 3D": ("error", lambda root: write(root, T1W, blank(70, 80, 70, 2, affine=t1w().affine))),
     "left and right are unknown": ("error", lambda root: orient(root, None, 0)),
     "disagree on left and right": ("warning", lambda root: orient(root, np.diag([-2, 2, 2, 1]), 1)),
     "22 volumes": ("error", lambda root: write_dwi(root, volumes=22)),
