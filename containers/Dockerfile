@@ -2,18 +2,16 @@
 
 # Any Debian 12 will do, since the lock file is for its Python 3.11.
 ARG BASE_IMAGE=debian:bookworm-slim
-# An image to take FreeSurfer from, such as freesurfer/freesurfer:7.4.1.
-ARG FREESURFER_IMAGE=no-freesurfer
+# An image to take FreeSurfer from, such as freesurfer/freesurfer:7.4.1. The default has none to give.
+ARG FREESURFER_IMAGE=${BASE_IMAGE}
 
 FROM ${BASE_IMAGE} AS python
 RUN apt-get update \
     && apt-get install -y --no-install-recommends python3 \
     && rm -rf /var/lib/apt/lists/*
 
-FROM python AS no-freesurfer
-RUN mkdir /usr/local/freesurfer
-
 FROM ${FREESURFER_IMAGE} AS freesurfer
+RUN mkdir -p /usr/local/freesurfer
 
 # `--build-context wheels=DIR` puts a folder of wheels in this stage's place.
 FROM scratch AS wheels
