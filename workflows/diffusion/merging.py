@@ -8,7 +8,7 @@ import pandas as pd
 from nibabel.affines import apply_affine
 from scipy.spatial.transform import Rotation
 
-from brainbraid.workflows.diffusion.gradients import Gradients, join_gradients, require_tensor
+from brainbraid.workflows.diffusion.gradients import Gradients, join_gradients
 from brainbraid.workflows.diffusion.masking import brain_mask, grow
 from brainbraid.workflows.diffusion.motion import Motion, estimate_motion
 from brainbraid.workflows.diffusion.resampling import Placement, correct_volumes
@@ -98,8 +98,6 @@ def merge_runs(
         blocks.append(values)
         tables.append(table)
     gradients = join_gradients(tables)
-    if not gradients.reference.any():
-        require_tensor(gradients, first.name)
     data = np.zeros((*grid.shape, len(gradients)), np.float32, order="F")
     inside = np.zeros(grid.shape, bool)
     inside[region] = covered
@@ -141,7 +139,7 @@ def motion_table(runs: tuple[Run, ...], motions: tuple[Motion, ...]) -> pd.DataF
         frame = pd.DataFrame({"run": run.name, "bval": run.gradients.bvals})
         frame[["trans_x", "trans_y", "trans_z"]] = shifts
         frame[["rot_x", "rot_y", "rot_z"]] = np.degrees(turns)
-        frame["eddy"] = 100 * np.linalg.norm(motion.eddy - np.eye(4) * 1.0, axis=1)[:, :3].max(axis=1)
+        frame["eddy"] = 100 * np.linalg.norm(motion.eddy - np.eye(4), axis=1)[:, :3].max(axis=1)
         steps = np.abs(np.diff(np.hstack([shifts, 50 * turns]), axis=0)).sum(axis=1)
         frames.append(frame.assign(framewise_displacement=[np.nan, *steps]))
     return pd.concat(frames, ignore_index=True)

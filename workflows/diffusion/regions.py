@@ -94,7 +94,7 @@ def place_atlases(
         product += Product(
             (Derivative(f"atlas-{name}_dseg.nii.gz", on_scan.save(folder / f"{name}.nii.gz"), metadata),),
             flags=(
-                f"The scan covers too little of {len(uncovered)} {name} regions, whose edges are n/a: "
+                f"The scan covers too little of {len(uncovered)} of the {name} regions, whose edges are n/a: "
                 f"{_some(uncovered)}.",
             )
             * bool(uncovered),

@@ -98,7 +98,7 @@ def estimate_distortion(
             try:
                 field, known = estimate()
             except ScanError as error:
-                flags.append(f"A field map was not used: {error}")
+                flags.append(f"A source of susceptibility correction was passed over: {error}")
             else:
                 method = source
                 break
@@ -175,7 +175,10 @@ def _from_gradient_echo(first: Echo, fieldmap: FieldMap, mask: Array, flags: lis
 
 def _from_anatomy(first: Echo, anatomy: Anatomy, mask: Array) -> _Estimate:
     t1w, brain = load_image(anatomy.t1w), load_image(anatomy.mask).data > 0
-    start = register(t1w, first.image, mask=brain).transform.inverse().matrix
+    found = register(t1w, first.image, mask=brain)
+    if found.flags:
+        raise ScanError(f"{first.name} could not be aligned with the T1w.")
+    start = found.transform.inverse().matrix
     box = t1w.box_around(brain, 20.0)
     maps = np.concatenate(
         [load_image(anatomy.tissues).data[box], np.ones((*brain[box].shape, 1), "f4")], axis=3
