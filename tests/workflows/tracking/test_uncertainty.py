@@ -123,6 +123,6 @@ def test_pico_spread_is_the_error_that_noise_causes(sim, snr):
     weights = np.repeat([[1, 0], [0.5, 0], [0.5, 0.5]], 600, axis=0)
     fibres, spreads, _ = pico.prepare(sim.models(gradients, sim.signal(gradients, axes, weights, snr))).model
     nearest = np.abs(np.einsum("vpi,vi->vp", fibres[..., :3], axes[:, 0])).argmax(axis=1)
-    claimed = np.degrees(spreads[np.arange(1800), nearest]).reshape(3, 600)
+    claimed = np.degrees(spreads[np.arange(1800), nearest, 3]).reshape(3, 600)
     actual = sim.errors(axes[:, :1], fibres).reshape(3, 600) / np.sqrt(2 * np.log(2))
     np.testing.assert_allclose(np.median(claimed, axis=1), np.median(actual, axis=1), rtol=0.25)

@@ -43,6 +43,11 @@ def as_matrix(values: Array) -> Matrix:
     return as_vector(values[0]), as_vector(values[1]), as_vector(values[2])
 
 
+def with_outside(table: Array) -> Array:
+    """Put a row of zeros first, for voxels outside the mask, so that interpolation needs no branch."""
+    return np.concatenate([np.zeros_like(table[:1]), table])
+
+
 @inline
 def dot(a: Vector, b: Vector) -> float:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
@@ -88,28 +93,36 @@ def moved(field: Field, position: Vector, length: float, direction: Vector) -> V
 
 
 @inline
-def on_grid(field: Field, position: Vector) -> bool:
-    """Whether all eight voxels around a position exist."""
-    x, y, z = position
-    nx, ny, nz = field.rows.shape
-    return bool((x >= 0.0) & (y >= 0.0) & (z >= 0.0) & (x < nx - 1.0) & (y < ny - 1.0) & (z < nz - 1.0))
-
-
-@inline
 def row_at(field: Field, position: Vector) -> int:
     """The row of the nearest voxel, or -1."""
-    if not on_grid(field, position):
-        return -1
-    return int(field.rows[int(position[0] + 0.5), int(position[1] + 0.5), int(position[2] + 0.5)])
+    x, y, z = position
+    nx, ny, nz = field.rows.shape
+    if (x >= 0.0) & (y >= 0.0) & (z >= 0.0) & (x < nx - 1.0) & (y < ny - 1.0) & (z < nz - 1.0):
+        return int(field.rows[np.uint32(x + 0.5), np.uint32(y + 0.5), np.uint32(z + 0.5)])
+    return -1
 
 
 @inline
-def neighbour(field: Field, position: Vector, corner: int) -> tuple[int, float]:
-    """The row and trilinear weight of one of the eight voxels around a position that is on the grid."""
+def cell_at(field: Field, position: Vector) -> int:
+    """The flat index of the lowest of the eight voxels around a position, kept on the grid."""
+    nx, ny, nz = field.rows.shape
     i, j, k = int(position[0]), int(position[1]), int(position[2])
-    x, y, z = position[0] - i, position[1] - j, position[2] - k
-    weight = (x if corner & 4 else 1.0 - x) * (y if corner & 2 else 1.0 - y) * (z if corner & 1 else 1.0 - z)
-    return int(field.rows[i + (corner >> 2), j + (corner >> 1 & 1), k + (corner & 1)]), weight
+    return int((max(min(i, nx - 2), 0) * ny + max(min(j, ny - 2), 0)) * nz + max(min(k, nz - 2), 0))
+
+
+@inline
+def corner_row(field: Field, cell: int, corner: int) -> np.uint32:
+    """The row of one of a cell's eight voxels in a table made by :func:`with_outside`."""
+    _, ny, nz = field.rows.shape
+    offset = (ny * nz if corner & 4 else 0) + (nz if corner & 2 else 0) + (corner & 1)
+    return np.uint32(field.rows.flat[np.uint64(cell + offset)] + 1)
+
+
+@inline
+def corner_weight(position: Vector, corner: int) -> float:
+    """That voxel's trilinear weight."""
+    x, y, z = added(position, -1.0, (np.floor(position[0]), np.floor(position[1]), np.floor(position[2])))
+    return (x if corner & 4 else 1.0 - x) * (y if corner & 2 else 1.0 - y) * (z if corner & 1 else 1.0 - z)
 
 
 @inline

@@ -52,15 +52,17 @@ class _Seeds:
         if tracker.seed_weights is not None:
             weights *= tracker.seed_weights
         self.count = tracker.seeds or models.settings.seeds
-        self._voxels = models.voxels
+        self._voxels = np.ascontiguousarray(models.voxels, float)
         self._quotas = np.cumsum(weights) * (self.count / weights.sum())
         self._random_seed = models.settings.random_seed
         self._shift = np.random.default_rng(self._random_seed).random(3)
 
     def take(self, first: int, most: int) -> tuple[Array, Array]:
         numbers = np.arange(first, min(first + most, self.count))
-        voxels = self._voxels[np.searchsorted(self._quotas, numbers + 0.5)]
-        within = (numbers[:, None] * _LATTICE + self._shift) % 1 - 0.5
+        low, high = np.searchsorted(self._quotas, numbers[[0, -1]] + 0.5)
+        voxels = self._voxels.take(low + np.searchsorted(self._quotas[low:high], numbers + 0.5), axis=0)
+        within = numbers[:, None] * _LATTICE + self._shift
+        within -= np.rint(within)
         streams = np.random.PCG64([self._random_seed, 1]).advance(first).random_raw(len(numbers))
         return voxels + 0.999 * within, streams
 
@@ -79,7 +81,7 @@ def trace_network(
     def trace_batch(first: int) -> tuple[Array, Array, list[Array], dict[str, Array]]:
         positions, streams = seeds.take(first, size)
         points = np.empty((len(positions) * most + 1, 3), np.float32)
-        counts = np.empty(len(positions), np.int64)
+        counts = np.zeros(len(positions), np.int64)
         tracker.trace(tracker.model, models.field, positions, streams, fewest, most, points, counts)
         ends = np.cumsum(counts)
         shown = range(-first % stride, len(counts), stride)

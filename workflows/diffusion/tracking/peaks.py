@@ -139,13 +139,15 @@ def _insert(peaks: Array, direction: Vector, height: float, sharpness: float) ->
 @inline
 def nearest_fibre(fibres: Array, heading: Vector) -> tuple[int, Vector]:
     """Which of a voxel's (fibres, 4) is most nearly parallel to a heading, and its direction that way."""
-    nearest, best = 0, 0.0
-    for fibre in range(len(fibres)):
-        cosine = dot(vector_in(fibres[fibre]), heading)
-        nearer = abs(cosine) > abs(best)
-        nearest += nearer * (fibre - nearest)
-        best = cosine if nearer else best
-    return nearest, scaled(vector_in(fibres[nearest]), math.copysign(1.0, best))
+    x, y, z = np.float32(heading[0]), np.float32(heading[1]), np.float32(heading[2])
+    nearest, best = 0, np.float32(0)
+    for fibre in range(MAX_PEAKS):  # a constant bound, so that the loop is unrolled
+        if fibre < len(fibres):
+            cosine = x * fibres[fibre, 0] + y * fibres[fibre, 1] + z * fibres[fibre, 2]
+            nearer = abs(cosine) > abs(best)
+            nearest += nearer * (fibre - nearest)
+            best = cosine if nearer else best
+    return nearest, scaled(vector_in(fibres[np.uint32(nearest)]), math.copysign(1.0, best))
 
 
 @inline

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from dipy.reconst import dti
@@ -14,13 +15,15 @@ from brainbraid.workflows.diffusion.tracking.field import (
     Matrix,
     Vector,
     applied,
-    dot,
-    neighbour,
-    on_grid,
+    cell_at,
+    corner_row,
+    corner_weight,
     row_at,
     unit,
     vector_in,
+    with_outside,
 )
+from brainbraid.workflows.diffusion.tracking.lanes import DIRECTION, SCRATCH, Lanes, get, put
 from brainbraid.workflows.diffusion.tracking.shells import dipy_table, tensor_volumes
 from brainbraid.workflows.images import Array
 
@@ -78,22 +81,41 @@ def fit_tensors(signal: Array, gradients: Gradients) -> Tensors:
     return Tensors(table[:, :6].copy(), table[:, 6:9].copy(), table[:, 9].copy(), table[:, 10].copy())
 
 
-TensorModel = tuple[Array, Array]
-"""What the interpolating trackers read: the components and the principal directions."""
+def tensor_table(tensors: Tensors) -> Array:
+    """What the interpolating trackers read: per row the six components, then the principal direction."""
+    return with_outside(np.column_stack([tensors.components, tensors.principal]))
 
 
 @inline
-def tensor_at(model: TensorModel, field: Field, position: Vector) -> Matrix:
-    """The trilinear interpolation of the tensors; voxels outside the mask count as zero."""
-    xx = xy = yy = xz = yz = zz = 0.0
-    if on_grid(field, position):
-        for corner in range(8):
-            row, weight = neighbour(field, position, corner)
-            if row >= 0:
-                values = model[0][row]
-                xx, xy, yy = xx + weight * values[0], xy + weight * values[1], yy + weight * values[2]
-                xz, yz, zz = xz + weight * values[3], yz + weight * values[4], zz + weight * values[5]
+def _interpolate(table: Array, field: Field, position: Vector) -> tuple[Any, Any]:
+    """The trilinear mean of the six components; voxels outside the mask count as zero."""
+    cell = cell_at(field, position)
+    xx = xy = yy = xz = yz = zz = np.float32(0)
+    for corner in range(8):
+        values, weight = table[corner_row(field, cell, corner)], np.float32(corner_weight(position, corner))
+        xx, xy, yy = xx + weight * values[0], xy + weight * values[1], yy + weight * values[2]
+        xz, yz, zz = xz + weight * values[3], yz + weight * values[4], zz + weight * values[5]
+    return (xx, xy, yy), (xz, yz, zz)
+
+
+@inline
+def _unpack(first: Vector, second: Vector) -> Matrix:
+    (xx, xy, yy), (xz, yz, zz) = first, second
     return (xx, xy, xz), (xy, yy, yz), (xz, yz, zz)
+
+
+@inline
+def read_tensors(table: Array, field: Field, lanes: Lanes, at: int) -> None:
+    """Interpolate the tensor at a position of each lane, for :func:`tensor_in`."""
+    for lane in range(lanes.count):
+        first, second = _interpolate(table, field, get(lanes, at, lane))
+        put(lanes, SCRATCH, lane, first)
+        put(lanes, SCRATCH + 3, lane, second)
+
+
+@inline
+def tensor_in(lanes: Lanes, lane: int) -> Matrix:
+    return _unpack(get(lanes, SCRATCH, lane), get(lanes, SCRATCH + 3, lane))
 
 
 @inline
@@ -122,14 +144,15 @@ def principal_axis(tensor: Matrix, heading: Vector, min_fa: float) -> tuple[Vect
 
 
 @inline
-def steer_by_tensor(model: TensorModel, field: Field, position: Vector, heading: Vector) -> Vector:
-    """The interpolated tensor's principal direction, unless FA is too low or the turn too sharp."""
-    direction, _ = principal_axis(tensor_at(model, field, position), heading, field.min_fa)
-    return direction if dot(direction, heading) >= field.min_cosine else NOWHERE
+def steer_by_tensor(table: Array, field: Field, lanes: Lanes, at: int, heading: int) -> None:
+    """The interpolated tensor's principal direction, unless FA is too low."""
+    read_tensors(table, field, lanes, at)
+    for lane in range(lanes.count):
+        axis, _ = principal_axis(tensor_in(lanes, lane), get(lanes, heading, lane), field.min_fa)
+        put(lanes, DIRECTION, lane, axis)
 
 
 @inline
-def start_on_tensor(model: TensorModel, field: Field, seed: Vector, chance: int) -> Vector:
-    """The interpolated tensor's principal direction at a seed."""
-    side = vector_in(model[1][row_at(field, seed)])
-    return principal_axis(tensor_at(model, field, seed), side, field.min_fa)[0]
+def start_on_tensor(table: Array, field: Field, seed: Vector, chance: int) -> Vector:
+    """The principal direction of a seed's voxel, which the first step turns into the interpolated one."""
+    return vector_in(table[row_at(field, seed) + 1, 6:])

@@ -9,8 +9,8 @@ from brainbraid.workflows.diffusion.tracking.field import (
     Field,
     Vector,
     row_at,
-    unit,
 )
+from brainbraid.workflows.diffusion.tracking.lanes import Lanes
 from brainbraid.workflows.diffusion.tracking.local import LocalModels
 from brainbraid.workflows.diffusion.tracking.loop import Tracker, drawn_step, tracking_loop
 from brainbraid.workflows.diffusion.tracking.peaks import drawn_fibre, nearest_fibre
@@ -59,15 +59,13 @@ def _start(samples: Array, field: Field, seed: Vector, chance: int) -> Vector:
 
 
 @inline
-def _draw(samples: Array, row: int, heading: Vector, chance: int) -> Vector:
-    return unit(nearest_fibre(samples[row, chance % samples.shape[1]], heading)[1])
+def _draw(samples: Array, row: np.uint32, heading: Vector, chance: int) -> Vector:
+    return nearest_fibre(samples[row, np.uint32(chance * samples.shape[1] >> 32)], heading)[1]
 
 
 @inline
-def _advance(
-    samples: Array, field: Field, position: Vector, heading: Vector, chance: int
-) -> tuple[Vector, Vector]:
-    return drawn_step(_draw, samples, field, position, heading, chance)
+def _advance(samples: Array, field: Field, lanes: Lanes) -> None:
+    drawn_step(_draw, samples, field, lanes)
 
 
 _TRACE = tracking_loop(_start, _advance)

@@ -215,7 +215,6 @@ def _search(
     strides = int(most * field.step / STRIDE / 2)
     first = 0
     for number in range(len(seeds)):
-        counts[number] = 0
         seed = vector_in(seeds[number])
         axis = start_on_fibre(model.fibres, field, seed, random_bits(streams[number], 0))
         if is_nowhere(axis):

@@ -6,15 +6,13 @@ import numpy as np
 
 from brainbraid.workflows.diffusion.tracking.compiled import inline
 from brainbraid.workflows.diffusion.tracking.field import (
-    NOWHERE,
     Field,
     Vector,
     added,
     dot,
-    is_nowhere,
-    unit,
     vector_in,
 )
+from brainbraid.workflows.diffusion.tracking.lanes import Lanes
 from brainbraid.workflows.diffusion.tracking.local import LocalModels
 from brainbraid.workflows.diffusion.tracking.loop import Tracker, drawn_step, tracking_loop
 from brainbraid.workflows.diffusion.tracking.peaks import Peaks, find_peaks, nearest_fibre, start_on_fibre
@@ -32,7 +30,7 @@ _LEVELS = 12
 _DEVIATES = 1 << 12
 
 _Model = tuple[Array, Array, Array]
-"""The fibres, their spreads and a table of normal deviates."""
+"""The peaks with their heights, the same with their spreads, and a table of normal deviates."""
 
 
 def prepare(models: LocalModels) -> Tracker:
@@ -50,7 +48,12 @@ def prepare(models: LocalModels) -> Tracker:
     table = _calibrate(models, np.flatnonzero(fibrous), rng)
     spreads = np.interp(_clarity(peaks, models.shell.reference), *table).astype(np.float32)
     deviates = rng.standard_normal((_DEVIATES // 2, 3), np.float32)
-    model = peaks.fibres * fibrous[:, None, None], spreads, np.concatenate([deviates, -deviates])
+    fibres = peaks.fibres * fibrous[:, None, None]
+    model = (
+        fibres,
+        np.concatenate([fibres[..., :3], spreads[..., None]], axis=2),
+        np.concatenate([deviates, -deviates]),
+    )
     facts = {"MaximumAngle": models.settings.max_drawn_angle, "ODFOrder": order, "Noise": models.noise}
     return Tracker(_TRACE, model, facts)
 
@@ -92,19 +95,18 @@ def _start(model: _Model, field: Field, seed: Vector, chance: int) -> Vector:
 
 
 @inline
-def _draw(model: _Model, row: int, heading: Vector, chance: int) -> Vector:
-    fibres, spreads, deviates = model
-    peak, axis = nearest_fibre(fibres[row], heading)
-    deviate = vector_in(deviates[chance % _DEVIATES])
+def _draw(model: _Model, row: np.uint32, heading: Vector, chance: int) -> Vector:
+    _, table, deviates = model
+    peak, axis = nearest_fibre(table[row], heading)
+    deviate = vector_in(deviates[chance & _DEVIATES - 1])
     across = added(deviate, -dot(deviate, axis), axis)
-    return NOWHERE if is_nowhere(axis) else unit(added(axis, np.float64(spreads[row, peak]), across))
+    # An absent peak has no length, and gets no spread.
+    return added(axis, table[row, peak, 3] * dot(axis, axis), across)
 
 
 @inline
-def _advance(
-    model: _Model, field: Field, position: Vector, heading: Vector, chance: int
-) -> tuple[Vector, Vector]:
-    return drawn_step(_draw, model, field, position, heading, chance)
+def _advance(model: _Model, field: Field, lanes: Lanes) -> None:
+    drawn_step(_draw, model, field, lanes)
 
 
 _TRACE = tracking_loop(_start, _advance)
