@@ -53,7 +53,7 @@ def run_study(
         except ValueError as error:
             raise UsageError(str(error)) from None
         room = memory - fit_gigabytes(design.X.size) / 2  # less what this process holds
-        workers.keep(max(1, int(room // fit_gigabytes(design.X.size))))
+        workers.keep(max(1, int(min(processes, room / fit_gigabytes(design.X.size)))))
         if share:
             _do_share(design, settings, work, workers, device, cores, share)
             return
