@@ -104,7 +104,7 @@ def planted(root: Path, n_snps: int, cores: int) -> None:
     tables = root / "study" / "tables"
     first, second = pd.read_csv(tables / "manhattan.tsv", sep="\t").head(2).itertuples()
     regions = pd.read_csv(tables / "snp_regions.tsv", sep="\t")
-    tied = regions.query("snp == @RISK_VARIANT")["feature"]
+    tied = regions["feature"][regions["snp"] == RISK_VARIANT]
     print(
         f"| planted variant, 600 people | cdmf | {first.snp} heads the plot "
         f"(-log10 p {first.minus_log10_p:.1f}, next {second.minus_log10_p:.1f}); it is the strongest SNP of "

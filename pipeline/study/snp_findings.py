@@ -56,8 +56,13 @@ def snp_tables(plan: Plan, outcome: Outcome) -> dict[str, pd.DataFrame]:
 def snp_cautions(plan: Plan, tables: dict[str, pd.DataFrame]) -> list[str]:
     if "association" not in tables:
         return []
-    inflation, count = tables["association"].loc[0, ["inflation", "passed_quality_control"]]
-    if inflation - 2 * 2.33 / np.sqrt(count) < INFLATED:  # less twice its error on independent SNPs
+    inflation, count, people = tables["association"].loc[0, ["inflation", "passed_quality_control", "people"]]
+    # A score statistic is about n times a squared partial correlation, which runs high among few people.
+    freedom, terms = len(plan.design.classes) - 1, 1 + plan.settings.ancestry_components
+    terms += sum(max(1, len(own.levels) - 1) for own in association_covariates(plan.design))
+    left = max(1, people - terms - freedom)
+    by_chance = people * stats.beta.median(freedom / 2, left / 2) / stats.chi2.median(freedom)
+    if inflation / by_chance - 2 * 2.33 / np.sqrt(count) < INFLATED:  # less twice its standard error
         return []
     return [
         f"The SNPs' tests are inflated {inflation:.2f} times, so the classes probably differ in ancestry or "
