@@ -11,7 +11,7 @@ import pandas as pd
 
 from brainbraid.models.evaluation import scores
 from brainbraid.pipeline.simulate.cohort import ATROPHIED, draw_cohort
-from brainbraid.pipeline.simulate.genotypes import write_genotypes
+from brainbraid.pipeline.simulate.genotypes import RISK_VARIANT, write_genotypes
 from brainbraid.pipeline.study.design import make_design
 from brainbraid.pipeline.study.plan import Plan
 from brainbraid.pipeline.study.run import run_study
