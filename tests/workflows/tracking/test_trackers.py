@@ -195,3 +195,12 @@ def test_settings_import_no_numerical_library():
     script = "import sys, brainbraid.workflows.diffusion.tracking.settings; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert not {"numba", "dipy", "numpy"} & set(loaded.stdout.split())
+
+
+def test_empty_dark_and_negative_voxels_in_the_mask_do_no_harm(sim):
+    scan = sim.cross()
+    scan.mask[:] = True
+    scan.dwi.data[:3], scan.dwi.data[15, 15, 5, 3], scan.dwi.data[14, 15, 5, 0] = 0, -50, 1e-20
+    networks = sim.track(scan).networks
+    assert list(networks) == list(TRACKERS)
+    assert min(networks[name].matrices[""].loc["A", "B"] for name in CROSSERS) > 0.2

@@ -23,14 +23,14 @@ ROWS = 96
 
 
 class Lanes(NamedTuple):
-    """The first ``count`` lanes hold a growing streamline."""
+    """The first ``busy`` lanes hold a growing streamline."""
 
     state: Array
     chances: Array
     """62 fresh random bits per lane."""
     indices: Array
     """(2, LANES) whole numbers for a rule's own use."""
-    count: int
+    busy: int
 
 
 @inline

@@ -86,6 +86,7 @@ class LocalModels:
         """The shell for the models of crossing fibres."""
         volumes = shells.crossing_volumes(self.gradients)
         reference = self.signal[:, self.gradients.reference].mean(axis=1)
+        reference = np.maximum(reference, 1e-3 * np.median(reference))
         # Noise lifts an attenuation over 1 only in a dark voxel, which must not get a towering ODF.
         attenuation = np.clip(self.signal[:, volumes] / reference[:, None], 0, 1.2)
         shell = Shell(self.gradients[volumes], np.ascontiguousarray(attenuation), reference)

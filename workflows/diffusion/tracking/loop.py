@@ -187,7 +187,7 @@ def reverse(points: Array, first: int, count: int) -> None:
 @inline
 def euler_step(field: Field, lanes: Lanes, min_cosine: float) -> None:
     """Step along each lane's ``DIRECTION``, unless that turns too sharply."""
-    for lane in range(lanes.count):
+    for lane in range(lanes.busy):
         direction = get(lanes, DIRECTION, lane)
         direction = direction if dot(direction, get(lanes, HEADING, lane)) >= min_cosine else NOWHERE
         put(lanes, POSITION, lane, moved(field, get(lanes, POSITION, lane), field.step, direction))
@@ -198,12 +198,12 @@ def euler_step(field: Field, lanes: Lanes, min_cosine: float) -> None:
 def midpoint_step(steer: Steer, model: Any, field: Field, lanes: Lanes) -> None:
     """A second-order Runge-Kutta step. Where the field ends before the midpoint, the step is Euler's."""
     steer(model, field, lanes, POSITION, HEADING)
-    for lane in range(lanes.count):
+    for lane in range(lanes.busy):
         here = get(lanes, DIRECTION, lane)
         put(lanes, PROBE, lane, moved(field, get(lanes, POSITION, lane), 0.5 * field.step, here))
         put(lanes, SLOPE, lane, here)
     steer(model, field, lanes, PROBE, SLOPE)
-    for lane in range(lanes.count):
+    for lane in range(lanes.busy):
         ahead = get(lanes, DIRECTION, lane)
         put(lanes, DIRECTION, lane, get(lanes, SLOPE, lane) if is_nowhere(ahead) else ahead)
     euler_step(field, lanes, field.min_cosine)
@@ -219,16 +219,16 @@ def drawn_step(
     would lose some at every step, and a connection's weight would fall exponentially with its length.
     """
     waiting, rows = lanes.indices[0], lanes.indices[1]
-    left, least = lanes.count, field.min_drawn_cosine**2
+    left, least = lanes.busy, field.min_drawn_cosine**2
     for lane in range(left):
         waiting[lane] = lane
     for _ in range(ATTEMPTS):
         for place in range(left):
-            lane = np.uint32(waiting[place])
+            lane = waiting[place]
             rows[place] = drawn_row(field, get(lanes, POSITION, lane), lanes.chances[lane])
         tried, left = left, 0
         for place in range(tried):
-            lane = np.uint32(waiting[place])
+            lane = waiting[place]
             heading, chance = get(lanes, HEADING, lane), lanes.chances[lane]
             direction = draw(model, np.uint32(max(rows[place], 0)), heading, chance >> 30)
             # No branch on the verdict, which no processor could foresee.
@@ -239,6 +239,6 @@ def drawn_step(
             left += not allowed
         for place in range(left):
             lanes.chances[waiting[place]] = random_bits(np.uint64(lanes.chances[waiting[place]]), 1)
-    for lane in range(lanes.count):
+    for lane in range(lanes.busy):
         put(lanes, DIRECTION, lane, unit(get(lanes, DIRECTION, lane)))
     euler_step(field, lanes, 0.0)

@@ -28,7 +28,7 @@ from brainbraid.workflows.diffusion.tracking.shells import dipy_table, tensor_vo
 from brainbraid.workflows.images import Array
 
 # 2 cos(2/3 arccos s) on [0, 1], to 1e-5: the largest root of a scaled characteristic cubic.
-_ROOT: tuple[float, ...] = tuple(
+_ROOT: tuple[Any, ...] = tuple(
     np.polynomial.Chebyshev.interpolate(lambda s: 2 * np.cos(2 / 3 * np.arccos(s)), 5, domain=[0, 1])
     .convert(kind=np.polynomial.Polynomial)
     .coef.tolist()
@@ -107,7 +107,7 @@ def _unpack(first: Vector, second: Vector) -> Matrix:
 @inline
 def read_tensors(table: Array, field: Field, lanes: Lanes, at: int) -> None:
     """Interpolate the tensor at a position of each lane, for :func:`tensor_in`."""
-    for lane in range(lanes.count):
+    for lane in range(lanes.busy):
         first, second = _interpolate(table, field, get(lanes, at, lane))
         put(lanes, SCRATCH, lane, first)
         put(lanes, SCRATCH + 3, lane, second)
@@ -147,7 +147,7 @@ def principal_axis(tensor: Matrix, heading: Vector, min_fa: float) -> tuple[Vect
 def steer_by_tensor(table: Array, field: Field, lanes: Lanes, at: int, heading: int) -> None:
     """The interpolated tensor's principal direction, unless FA is too low."""
     read_tensors(table, field, lanes, at)
-    for lane in range(lanes.count):
+    for lane in range(lanes.busy):
         axis, _ = principal_axis(tensor_in(lanes, lane), get(lanes, heading, lane), field.min_fa)
         put(lanes, DIRECTION, lane, axis)
 

@@ -43,13 +43,13 @@ def prepare(models: LocalModels) -> Tracker:
 
 @inline
 def _steer(fibres: Array, field: Field, lanes: Lanes, at: int, heading: int) -> None:
-    for lane in range(lanes.count):
+    for lane in range(lanes.busy):
         cell = cell_at(field, get(lanes, at, lane))
         for corner in range(8):
             peaks = fibres[corner_row(field, cell, corner)]
             for entry in range(3 * MAX_PEAKS):
                 lanes.state[slot(SCRATCH + 3 * MAX_PEAKS * corner + entry, lane)] = peaks[entry]
-    for lane in range(lanes.count):
+    for lane in range(lanes.busy):
         position, incoming = get(lanes, at, lane), get(lanes, heading, lane)
         # Written out, since the compiler vectorises only a loop that holds no other.
         sums = _offer(lanes, lane, 0, position, incoming, (NOWHERE, 0.0))

@@ -59,7 +59,7 @@ def _advance(fibres: Array, field: Field, lanes: Lanes) -> None:
     Each round lists the lanes that are still on their way. They are packed to the front of the scratch
     rows, where the run to the next border is found on vectors.
     """
-    state, waiting, count = lanes.state, lanes.indices[0], lanes.count
+    state, waiting, count = lanes.state, lanes.indices[0], lanes.busy
     for lane in range(count):
         waiting[lane], state[slot(_LEFT, lane)] = lane, field.step
         put(lanes, _HERE, lane, get(lanes, POSITION, lane))

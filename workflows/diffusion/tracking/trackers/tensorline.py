@@ -40,7 +40,7 @@ def prepare(models: LocalModels) -> Tracker:
 @inline
 def _advance(table: Array, field: Field, lanes: Lanes) -> None:
     read_tensors(table, field, lanes, POSITION)
-    for lane in range(lanes.count):
+    for lane in range(lanes.busy):
         tensor, heading = tensor_in(lanes, lane), get(lanes, HEADING, lane)
         axis, linearity = principal_axis(tensor, heading, field.min_fa)
         carried = added(scaled(heading, 1 - DEFLECTION), DEFLECTION, unit(applied(tensor, heading)))
