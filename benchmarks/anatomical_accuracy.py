@@ -85,7 +85,7 @@ def against_dlmuse(ixi: Path, out: Path) -> Rows:
             dice(labels.data, resample_labels(theirs, labels).data, NUCLEI),
         ]
     old, young = (people.thickness[people.group == group] for group in ("old", "young"))
-    status = pd.read_csv(out / "status.tsv", sep="\t").status.value_counts()
+    status = pd.read_csv(out / "status.tsv", sep="\t").query("scan == 'T1w'").status.value_counts()
     return {
         "Status": ", ".join(f"{count} {name}" for name, count in status.items()),
         "Ventricle volume: r": f"{people.ventricles.corr(muse['509']):.3f}",
