@@ -45,7 +45,7 @@ class AutoFusion(FusionClassifier):
 
     Attributes
     ----------
-    weights_ : pandas.Series
+    member_weights_ : pandas.Series
         Each member's weight for someone who has every modality.
     """
 
@@ -118,7 +118,7 @@ class AutoFusion(FusionClassifier):
             )
         everything = np.ones(len(ensemble["modalities"]), bool)
         names = [f"{member['model']}({', '.join(member['modalities'])})" for member in ensemble["members"]]
-        self.weights_ = pd.Series(member_weights(ensemble, everything), names, np.float64, "weight")
+        self.member_weights_ = pd.Series(member_weights(ensemble, everything), names, np.float64, "weight")
 
     def _logits(self, blocks: Blocks) -> Floats:
         ensemble = self.settings_["ensemble"]
@@ -141,7 +141,7 @@ class AutoFusion(FusionClassifier):
         place = positions(data.blocks.columns)
         spreads = np.sqrt((self.settings_["ensemble"]["evidence"] ** 2).sum(axis=(0, 2)))
         importances = np.zeros(len(place))
-        for fitted, share in zip(self.members_, self.weights_.to_numpy() * spreads, strict=True):
+        for fitted, share in zip(self.members_, self.member_weights_.to_numpy() * spreads, strict=True):
             if fitted and fitted["importances"].any():
                 where = [place[name] for names in fitted["columns"].values() for name in names]
                 importances[where] += share * fitted["importances"] / fitted["importances"].sum()

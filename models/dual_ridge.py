@@ -40,14 +40,14 @@ class DualRidge(CalibratedClassifier):
 
     def _fit(self, data: Training) -> None:
         features, duals = _solve(data, [self.settings_["penalty"]])
-        self.coef_ = to_numpy(duals[0].T @ features)
+        self.weights_ = to_numpy(duals[0].T @ features)
 
     def _logits(self, blocks: Blocks) -> Floats:
-        logits: Floats = blocks.matrix @ self.coef_.T
+        logits: Floats = blocks.matrix @ self.weights_.T
         return logits
 
     def _importances(self, data: Training) -> Floats:
-        importances: Floats = np.linalg.norm(self.coef_, axis=0)
+        importances: Floats = np.linalg.norm(self.weights_, axis=0)
         return importances
 
     def _grid_logits(self, candidates: Sequence[Settings], folds: Sequence[Fold]) -> list[Floats]:

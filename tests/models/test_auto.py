@@ -32,7 +32,7 @@ def test_dual_ridge_is_scikit_learns_ridge_classifier():
     X, y = cohort(40, 0, noise=100)
     ours = DualRidge(0.5, calibration=[1, 0, 0]).fit(X, y)
     theirs = RidgeClassifier(0.5 * X.shape[1]).fit(ours.encoder_.encode(X).matrix, y)
-    np.testing.assert_allclose(ours.coef_[1] - ours.coef_[0], theirs.coef_.ravel(), atol=1e-10)
+    np.testing.assert_allclose(ours.weights_[1] - ours.weights_[0], theirs.coef_.ravel(), atol=1e-10)
 
 
 def test_a_wide_block_of_noise_costs_little_and_gets_little_weight():
