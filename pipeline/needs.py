@@ -1,6 +1,6 @@
 """The time and memory that work will take, estimated from the sizes of its inputs.
 
-The rates are rounded up from runs on one core; docs/cluster.md compares them with measurements.
+The imaging rates are rounded up from runs on one core. Those of recon-all and the study are rough.
 """
 
 import math
