@@ -94,8 +94,7 @@ def _whole_header(path: Path) -> Header:
     if not path.stat().st_size:
         raise ScanError(f"{path.name} is an empty file. Copy or convert it again.")
     header = read_header(path)
-    voxels = nib.load(path).dataobj
-    needed = voxels.offset + math.prod(voxels.shape) * voxels.dtype.itemsize
+    needed = header.size
     if not _holds(path, needed):
         raise ScanError(f"{path.name} is truncated: its header promises {needed:,} bytes. Copy it again.")
     return header

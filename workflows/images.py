@@ -3,7 +3,8 @@
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -86,12 +87,25 @@ class Header:
     shape: tuple[int, ...]
     affine: Array
     notes: tuple[str, ...] = ()
+    size: int = 0
+    """The bytes that the uncompressed file must hold."""
 
 
 def read_header(path: Path) -> Header:
     """Read an image's geometry without its voxels: the sform where it is set, else the qform."""
     with _reading(path):
-        return _header(nib.load(path), path)
+        stat = path.stat()
+        header = _remembered_header(path, stat.st_ino, stat.st_size, stat.st_ctime_ns)
+    return replace(header, affine=header.affine.copy())
+
+
+@lru_cache(maxsize=2**16)
+def _remembered_header(path: Path, *stamp: int) -> Header:
+    """Checking a cohort and planning its jobs ask for each header several times."""
+    image = nib.load(path)
+    voxels = image.dataobj
+    size = voxels.offset + int(np.prod(voxels.shape)) * voxels.dtype.itemsize
+    return replace(_header(image, path), size=size)
 
 
 def load_image(path: Path, dtype: DTypeLike | None = np.float32) -> Image:
