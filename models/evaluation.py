@@ -80,23 +80,23 @@ def weighted_auc(y: Ints, probabilities: Floats, weights: Floats, folds: Ints | 
     return _share(total, np.asarray(len(classes)))
 
 
-def separation(values: Floats, y: Ints) -> tuple[Floats, Floats]:
-    """How well each column alone tells the classes apart, from 0.5 to 1, and the z-score of that.
+def separation(values: Floats, y: Ints, needed: float = 0) -> Floats:
+    """How well each column alone tells the classes apart, from 0.5 to 1.
 
-    It is the AUC in the better direction on the rows that have a value, averaged over the pairs of classes.
+    It is the AUC in the better direction on the rows that have a value, for the pair of classes where
+    that is best. Pairs with a z-score under `needed` count as 0.5.
     """
     labels = np.unique(y)
     pairs = [(first, second) for first in labels for second in labels if first < second]
-    auc, z = np.zeros((2, values.shape[1]))
+    auc: Floats = np.full(values.shape[1], 0.5)
     for first, second in pairs:
         rows = (y == first) | (y == second)
         known, upper = ~np.isnan(values[rows]), y[rows] == second
         ranks = rankdata(np.where(known, values[rows], np.inf), axis=0) * known
         m, n = known[upper].sum(axis=0), known[~upper].sum(axis=0)
         excess = np.abs(np.nan_to_num(_share(ranks[upper].sum(axis=0) - m * (m + 1) / 2, m * n) - 0.5))
-        auc += 0.5 + excess
-        z += excess * np.sqrt(12 * m * n / (m + n + 1))
-    return auc / len(pairs), z / len(pairs)
+        auc = np.maximum(auc, 0.5 + excess * (excess * np.sqrt(12 * m * n / (m + n + 1)) >= needed))
+    return auc
 
 
 def permute_labels(y: Ints, groups: Ints, rng: np.random.Generator) -> Ints:

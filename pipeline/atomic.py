@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from brainbraid.pipeline.errors import UsageError
+
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
@@ -57,3 +59,13 @@ def _remove(path: Path) -> None:
 
 def _plain(value: object) -> object:
     return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def claim(folder: Path, purpose: str) -> None:
+    """Mark a new or empty folder as ours to rewrite, and refuse one that holds anything else."""
+    marker = folder / f".brainbraid-{purpose}"
+    # The marker is looked for last, because another run may be claiming the folder just now.
+    if any(folder.glob("[!.]*")) and not marker.exists():
+        raise UsageError(f"{folder} holds other files. Choose a new or empty folder for the {purpose}.")
+    folder.mkdir(parents=True, exist_ok=True)
+    marker.touch()

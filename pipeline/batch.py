@@ -11,7 +11,8 @@ from itertools import accumulate
 from pathlib import Path
 
 from brainbraid.pipeline.atomic import write_text
-from brainbraid.pipeline.discovery import list_participants
+from brainbraid.pipeline.discovery import find_acquisitions, list_participants
+from brainbraid.pipeline.discovery_freesurfer import find_subjects, subjects_dirs
 from brainbraid.pipeline.errors import BrainbraidError, DataError, NothingMatchedError, UsageError
 from brainbraid.pipeline.kinds import KINDS
 from brainbraid.pipeline.locks import locked
@@ -21,6 +22,7 @@ from brainbraid.pipeline.people import some
 from brainbraid.pipeline.records import lock_path, read_records
 from brainbraid.pipeline.status import update_status, with_absent
 from brainbraid.pipeline.workers import WorkerDiedError, Workers
+from brainbraid.workflows.pet.settings import bare_tracer
 
 log = logging.getLogger(__name__)
 
@@ -58,11 +60,24 @@ def start_output(out: Path) -> None:
 
 
 def choose_participants(bids: Path, labels: Sequence[str]) -> list[str]:
-    known = list_participants(bids)
+    known = list_participants(bids) or sorted({label for label, _ in find_subjects(subjects_dirs(bids))})
     asked = list(dict.fromkeys(label.removeprefix("sub-") for label in labels))
     if unknown := sorted(set(asked) - set(known)):
         raise NothingMatchedError(f"{bids} has no participant {some(unknown)}. It has: {some(known)}.")
     return asked or known
+
+
+def check_tracers(run: ParticipantRun) -> None:
+    """Refuse a PET setting for a tracer that nobody has, since the default would silently take its place."""
+    unseen, seen = run.settings["pet"].named_tracers(), set()
+    for label in list_participants(run.bids) if unseen else ():
+        seen |= {bare_tracer(item.tracer) for item in find_acquisitions(run.bids, label) if item.tracer}
+        if unseen <= seen:
+            return
+    if unseen:
+        raise UsageError(
+            f"No scan has the tracer {some(sorted(unseen - seen))}. There are: {some(sorted(seen))}."
+        )
 
 
 def run_participants(run: ParticipantRun, labels: Sequence[str], *, cores: int, memory: float) -> None:

@@ -21,13 +21,12 @@ from brainbraid.pipeline.errors import BrainbraidError, NothingMatchedError
 from brainbraid.pipeline.people import find_participants_table, numbers, read_keys, read_people, some
 from brainbraid.pipeline.tables import open_table
 from brainbraid.workflows.anatomical.freesurfer.stats import read_stats
-from brainbraid.workflows.pet.settings import PetSettings
+from brainbraid.workflows.pet.settings import PetSettings, bare_tracer
 from brainbraid.workflows.scans import ScanError
 
 __all__ = ["Findings", "Problem", "check"]
 
 _LOOKS_USABLE = re.compile(r"(^|_)(t1w?|mprage|dwi|dti|pet)\.nii(\.gz)?$", re.IGNORECASE)
-_ISOTOPE = re.compile(r"^(18f|f18|11c|c11)")
 _WINDOW_TOLERANCE = 600
 """Seconds by which the middle of a PET window may differ from the cohort's."""
 
@@ -182,7 +181,7 @@ def _check_tracers(found: Sequence[Acquisition]) -> Iterator[Problem]:
     spellings = defaultdict(set)
     for item in found:
         if item.tracer:
-            spellings["label", _ISOTOPE.sub("", item.tracer)].add(item.tracer)
+            spellings["label", bare_tracer(item.tracer)].add(item.tracer)
             if name := item.scans[0].metadata.get("TracerName"):
                 spellings["name", str(name)].add(item.tracer)
     for tracers in spellings.values():

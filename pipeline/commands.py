@@ -23,7 +23,13 @@ _WARNINGS_SHOWN = 5
 
 
 def run(options: Options) -> None:
-    from brainbraid.pipeline.batch import check_output, choose_participants, run_participants, start_output
+    from brainbraid.pipeline.batch import (
+        check_output,
+        check_tracers,
+        choose_participants,
+        run_participants,
+        start_output,
+    )
     from brainbraid.pipeline.recipes import options_like
 
     if "like" in options:
@@ -33,6 +39,8 @@ def run(options: Options) -> None:
     job = _participant_run(options, len(labels))
     study = _study_settings(options) if "target" in options else None
     check_output(job)
+    if "like" not in options:
+        check_tracers(job)
     start_output(out)
     if options["level"] == "participant":
         run_participants(job, labels, cores=options["nprocs"], memory=options.get("mem", granted_memory()))
@@ -58,7 +66,7 @@ def run(options: Options) -> None:
 
 
 def submit(options: Options) -> None:
-    from brainbraid.pipeline.batch import check_output, choose_participants
+    from brainbraid.pipeline.batch import check_output, check_tracers, choose_participants
     from brainbraid.pipeline.cluster.settings import ClusterSettings
     from brainbraid.pipeline.cluster.submit import submit as submit_cohort
     from brainbraid.pipeline.recipes import options_like
@@ -73,6 +81,8 @@ def submit(options: Options) -> None:
         {**own, "level": "group" if "container" in options else "participant"}, len(labels)
     )
     check_output(job)
+    if "like" not in options:
+        check_tracers(job)
     study = _study_settings(options) if "target" in options else None
     submit_cohort(job, labels, options, study, _settings(ClusterSettings, options))
 

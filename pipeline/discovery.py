@@ -93,6 +93,11 @@ def find_acquisitions(
     diffusion = _diffusion(select(images, "dwi"), fmaps)
     for folder in reversed(derivatives):
         diffusion = _prefer_preprocessed(diffusion, select(_qsiprep_images(folder, participant), "dwi"))
+    if any(map(_is_qsiprep, derivatives)):  # Its networks and a raw scan's cannot share a table.
+        problem = (
+            "QSIPrep's output lacks this scan. Run QSIPrep on it, or do without --derivatives for everyone."
+        )
+        diffusion = [item if item.preprocessed else replace(item, problem=problem) for item in diffusion]
     found = [
         *(_acquire("T1w", group)[0] for group in _by_protocol(select(images, "T1w"))),
         *diffusion,
@@ -268,6 +273,11 @@ def _references(group: Sequence[BidsImage], images: Sequence[BidsImage]) -> list
     ]
     # Converters write no gradient files for a series of b = 0 volumes. One that has them is merged.
     return reverse if len(reverse) == len(group) else [image for image in reverse if not image.scan.bval]
+
+
+def _is_qsiprep(folder: Path) -> bool:
+    descriptions = (root / "dataset_description.json" for root in (folder, folder / "qsiprep"))
+    return any(path.is_file() and b"qsiprep" in path.read_bytes().lower() for path in descriptions)
 
 
 def _qsiprep_images(folder: Path, participant: str) -> list[BidsImage]:

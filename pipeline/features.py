@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 DESCRIPTION = "features.json"
+_RESERVED = ("confound", "confounds", "missingness")
 EDGE = "--"
 """What joins the two regions in the name of a connection."""
 
@@ -62,8 +63,11 @@ def find_tables(folder: Path, *, required: bool = True) -> dict[str, Path]:
             continue
         if name in tables:
             raise DataError(f"{tables[name]} and {path.name} are both the modality {name!r}. Keep one.")
-        if ":" in name or name == "confound":
-            raise DataError(f"{path}: a modality cannot be named 'confound' or hold a colon. Rename it.")
+        if ":" in name or name in _RESERVED:
+            raise DataError(
+                f"{path}: a modality cannot hold a colon or be named {some(_RESERVED)}. Rename it, or "
+                "move covariates to the participants table."
+            )
         tables[name] = path
     if required and not tables:
         raise NoInputError(
@@ -113,6 +117,11 @@ def read_features(
     ]
     visits = [key for table in tables.values() for key in table.index if keep_unlisted or key[0] in listed]
     people = read_people(folder, visits)
+    _require_one_spelling(folder, people.index)
+    if unread := sorted(
+        path.name for path in folder.iterdir() if path.suffix.lower() in (".txt", ".xls", ".ods")
+    ):
+        notes.append(f"Not read: {some(unread)}. A table must end in .tsv, .csv or .xlsx.")
     tables = {name: align(table, people.index) for name, table in tables.items()}
     present = pd.DataFrame({name: table.notna().any(axis=1) for name, table in tables.items()}, people.index)
     X = pd.DataFrame(
@@ -165,5 +174,15 @@ def _unmatched(path: Path, table: pd.DataFrame, listed: Collection[str]) -> list
     return [f"{len(unlisted)} people of {path.name} are not in the participants table: {some(unlisted, 50)}."]
 
 
-def _loosely(person: str) -> str:
-    return person.removeprefix("sub-").removesuffix(".0").lstrip("0").casefold()
+def _require_one_spelling(folder: Path, visits: pd.MultiIndex) -> None:
+    seen: dict[tuple[str, str], str] = {}
+    for person, session in visits:
+        if seen.setdefault((person, _loosely(session)), session) != session:
+            raise DataError(
+                f"The tables of {folder} give {person} both {seen[person, _loosely(session)]} and {session}. "
+                "Spell a visit alike in all: a spreadsheet drops leading zeros unless the column is text."
+            )
+
+
+def _loosely(label: str) -> str:
+    return label.partition("-")[2].removesuffix(".0").lstrip("0").casefold()

@@ -22,7 +22,9 @@ def read_versioned(path: Path, kind: str) -> dict[str, Any]:
         content = dict(json.loads(path.read_bytes()))
         found, number, writer = (content.pop(key) for key in ("format", "format_version", "brainbraid"))
     except (ValueError, KeyError, TypeError) as error:
-        raise DataError(f"{path} is damaged, or was not written by brainbraid ({error}).") from None
+        raise DataError(
+            f"{path} is damaged, or was not written by brainbraid ({error}). Delete it and run again."
+        ) from None
     if found != kind or number != FORMATS[kind]:
         raise DataError(
             f"{path} has {found} format {number}, from brainbraid {writer}; this release reads "

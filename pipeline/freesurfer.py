@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 KIND = "freesurfer"
-VERSION_FACT = "FreeSurfer version"
+VERSION_FACT, FOLDER_FACT = "FreeSurfer version", "Folder"
 
 
 def record_freesurfer(out: Path, participant: str, session: str | None, subject: Path) -> Record:
     """Store the measures of a recon-all folder, unless they are stored already."""
     scan = ScanId(participant, session, KIND)
-    key = fingerprint(sorted(subject.glob("stats/*.stats")), code_version(stats.__name__))
+    key = fingerprint(str(subject), sorted(subject.glob("stats/*.stats")), code_version(stats.__name__))
     earlier = last_success(out, scan)
     if earlier and earlier.key == key and earlier.is_whole(out) and not stats.unfinished(subject):
         clear_failure(out, scan)
@@ -42,7 +42,7 @@ def record_freesurfer(out: Path, participant: str, session: str | None, subject:
         product = Product(
             derivatives=(Derivative("desc-freesurfer_morph.tsv", table, metadata, KIND),),
             flags=tuple(found.notes),
-            facts={VERSION_FACT: found.version, "Folder": str(subject)},
+            facts={VERSION_FACT: found.version, FOLDER_FACT: str(subject)},
             covariates={"etiv": found.intracranial_volume},
         )
         return store(
@@ -55,6 +55,15 @@ def record_freesurfer(out: Path, participant: str, session: str | None, subject:
             recipe={"method": 1},
             sources=[subject.name],
         )
+
+
+def unless_gone(out: Path, record: Record) -> Record:
+    """Mark a record absent if its recon-all folder was deleted from a directory that remains."""
+    if record.scan.kind == KIND and record.usable:
+        subject = Path(record.facts[FOLDER_FACT])
+        if subject.parent.is_dir() and not subject.exists():
+            return note_failure(out, record.scan, f"{subject} is gone.", "absent")
+    return record
 
 
 def reconstruct(t1w: "Acquisition", found: Path | None, settings: FreeSurferSettings, work_dir: Path) -> Path:

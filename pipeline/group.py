@@ -16,7 +16,7 @@ from brainbraid.pipeline.discovery_freesurfer import find_subjects
 from brainbraid.pipeline.errors import DataError, NoInputError
 from brainbraid.pipeline.features import DESCRIPTION
 from brainbraid.pipeline.formats import read_versioned, write_versioned
-from brainbraid.pipeline.kinds import KINDS, recipe_difference
+from brainbraid.pipeline.kinds import KINDS, modality_recipe, recipe_difference
 from brainbraid.pipeline.measures import gather_measures
 from brainbraid.pipeline.people import KEYS, align, has_sessions, key_columns, read_people, some
 from brainbraid.pipeline.quality import write_group_page
@@ -41,10 +41,14 @@ def build_group(
     """Write the feature folder, ``status.tsv`` and ``group.html``. People who lack a modality stay in."""
     folders, listed = set(list_participants(bids)), {key[0][4:] for key in read_people(bids).index}
     everyone = sorted(labels or folders | listed)
-    for (participant, session), subject in find_subjects(subjects_dirs, everyone or None).items():
+    subjects = find_subjects(subjects_dirs, everyone or None)
+    for (participant, session), subject in subjects.items():
         freesurfer.record_freesurfer(out, participant, session, subject)
-        everyone += [participant] if not folders | listed and participant not in everyone else []
-    by_person = {label: read_records(out, label) for label in everyone}
+    everyone = everyone or sorted({participant for participant, _ in subjects})
+    by_person = {
+        label: [freesurfer.unless_gone(out, record) for record in read_records(out, label)]
+        for label in everyone
+    }
     records = [
         record
         for own in by_person.values()
@@ -79,6 +83,15 @@ def build_group(
         )
         if who
     ] + about_genotypes
+    recons = chosen.get(freesurfer.KIND, [])
+    parts = (own.facts[freesurfer.FOLDER_FACT].rpartition("/sub-") for own in recons)
+    if len(places := {place.partition("/ses-")[0] for place, _, _ in parts}) > 1:
+        notes.append(f"FreeSurfer's measures come from several directories: {some(sorted(places))}.")
+    visits = Counter(person for person, _ in people.index)
+    if shared := [
+        own.scan.visit[0] for own in recons if not own.scan.session and visits[own.scan.visit[0]] > 1
+    ]:
+        notes.append(f"One recon-all folder, named for no visit, serves all visits of {some(shared)}.")
     if len(versions := described.get(freesurfer.KIND, {}).get("versions", {})) > 1:
         notes.append(f"FreeSurfer versions are mixed, which biases its measures: {_counts(versions)}.")
     summary = pd.DataFrame(
@@ -112,13 +125,14 @@ def _choose(records: Sequence[Record], filters: Mapping[str, Query]) -> dict[str
         for record in sorted(own, key=lambda record: (-counts[record.scan.acq], record.scan.acq or "")):
             best.setdefault(record.scan.visit, record)
         chosen[modality] = [best[visit] for visit in sorted(best)]
-        first = chosen[modality][0]
-        if other := next((record for record in chosen[modality] if record.recipe != first.recipe), None):
-            raise DataError(
-                f"{first.scan.name} and {other.scan.name} were processed differently "
-                f"({recipe_difference(first.recipe, other.recipe)}), so their {modality} cannot share "
-                "a table. Run the participant level again with one set of options."
-            )
+        first, *others = chosen[modality]
+        recipe = modality_recipe(first.recipe, modality)
+        for other in others:
+            if difference := recipe_difference(recipe, modality_recipe(other.recipe, modality)):
+                raise DataError(
+                    f"{first.scan.name} and {other.scan.name} were processed differently ({difference}), so "
+                    f"their {modality} cannot share a table. Process everyone with one set of options."
+                )
     return chosen
 
 
@@ -142,16 +156,23 @@ def _write_folder(
     for records in chosen.values():
         for record in records:
             covariates[record.scan.visit] |= record.covariates
-    measured = pd.DataFrame(covariates.values(), index=pd.MultiIndex.from_tuples(covariates, names=KEYS))
-    people = people.join(align(measured, people.index).drop(columns=people.columns, errors="ignore"))
+    rows_measured = [covariates[person, ""] | covariates[person, session] for person, session in people.index]
+    people = people.join(
+        pd.DataFrame(rows_measured, people.index).drop(columns=people.columns, errors="ignore")
+    )
     ours = {
         "tables": sorted({*earlier["tables"], *chosen}),
         "columns": sorted({*earlier["columns"], *people}),
     }
     if (folder / "participants.tsv").exists():
-        people = people.join(
-            align(read_people(folder), people.index).drop(columns=ours["columns"], errors="ignore")
-        )
+        theirs = read_people(folder).drop(columns=ours["columns"], errors="ignore").dropna(how="all")
+        kept = {*people.index, *((person, "") for person, _ in people.index)}
+        if lost := [" ".join(key).strip() for key in theirs.index if key not in kept]:
+            raise DataError(
+                f"{folder / 'participants.tsv'} has your {some(theirs.columns)} for {some(lost)}, whom "
+                "this run leaves out. Move those rows elsewhere first, or leave people out with `fit --exclude`."
+            )
+        people = people.join(align(theirs, people.index))
 
     remove_drafts(folder, ".*")
     write_versioned(description, "features", ours | {"complete": False})
@@ -163,7 +184,7 @@ def _write_folder(
         names, rows = gather_measures(paths, freesurfer_measures if modality == freesurfer.KIND else None)
         index = pd.MultiIndex.from_tuples([record.scan.visit for record in records], names=KEYS)
         write_rows(folder / f"{modality}.tsv", key_columns(index, sessions), names, rows)
-        described[modality] = _describe(records, len(names))
+        described[modality] = _describe(modality, records, len(names))
     for name in set(earlier["tables"]) - chosen.keys():
         (folder / f"{name}.tsv").unlink(missing_ok=True)
     ours |= {"genotypes": [str(path) for path in genotypes]} if genotypes else {}
@@ -173,11 +194,11 @@ def _write_folder(
     return described
 
 
-def _describe(records: Sequence[Record], features: int) -> dict[str, Any]:
+def _describe(modality: str, records: Sequence[Record], features: int) -> dict[str, Any]:
     kind = records[0].scan.kind
     entry = {
         "features": features,
-        "recipe": {"kind": kind, **records[0].recipe},
+        "recipe": {"kind": kind, **modality_recipe(records[0].recipe, modality)},
         "acquisitions": Counter(record.scan.acq or "unnamed" for record in records),
         "scans": [record.scan.name for record in records],
     }

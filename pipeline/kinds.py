@@ -22,6 +22,8 @@ class Kind:
     """Raised whenever a release changes the measures so that old and new ones cannot be mixed."""
     arguments: Callable[["Acquisition"], dict[str, Any]] = lambda acquisition: {}
     """What the builder takes from the acquisition, beside its scans."""
+    narrow: Callable[[Any, "Acquisition"], Any] = lambda settings, acquisition: settings
+    """Leaves of the settings what bears on this acquisition."""
     needs_anatomy: bool = True
     neutral: tuple[str, ...] = ()
     """Settings that do not change what a feature means."""
@@ -48,7 +50,13 @@ KINDS = {
         arguments=lambda found: {"fieldmaps": found.fieldmaps, "preprocessed": found.preprocessed},
         neutral=("trackers", "random_seed", "save_tractograms"),
     ),
-    "pet": Kind("pet", "pet", method=1, arguments=lambda found: {"tracer": found.tracer}),
+    "pet": Kind(
+        "pet",
+        "pet",
+        method=1,
+        arguments=lambda found: {"tracer": found.tracer},
+        narrow=lambda settings, found: settings and settings.only_for(found.tracer),
+    ),
 }
 
 
@@ -63,6 +71,11 @@ def plain_setting(value: Any) -> Any:
         names = value.with_name(value.name.removesuffix(".gz")).with_suffix(".tsv")  # of an atlas's regions
         return f"file {fingerprint(value, names if names.exists() else None)}"
     return list(value) if isinstance(value, tuple) else value
+
+
+def modality_recipe(recipe: dict[str, Any], modality: str) -> dict[str, Any]:
+    """Leave a user's atlas out of the recipe of the built-in networks, which it does not touch."""
+    return {name: value for name, value in recipe.items() if name != "atlas" or modality.count("_") > 1}
 
 
 def recipe_difference(one: dict[str, Any], other: dict[str, Any]) -> str:

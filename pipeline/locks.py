@@ -8,7 +8,7 @@ another after it has lain untouched for ``LEASE_SECONDS``.
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import SoftFileLease, Timeout
@@ -28,7 +28,13 @@ def locked(path: Path, what: object) -> Iterator[None]:
         lease.acquire(timeout=_PATIENCE_SECONDS, poll_interval=0.1)
     except Timeout:
         log.warning("Waiting for another run that is writing %s.", what)
-        lease.acquire(poll_interval=1)
+        while not lease.is_locked:
+            # A run that was killed, or met a full disk, before it had signed the lock: no lease ever ends it.
+            with suppress(FileNotFoundError):
+                if not path.stat().st_size and last_sign_of_life(path) is None:
+                    path.unlink()
+            with suppress(Timeout):
+                lease.acquire(timeout=_PATIENCE_SECONDS, poll_interval=1)
     try:
         yield
     finally:

@@ -97,13 +97,20 @@ def process_participant(run: ParticipantRun, label: str) -> list[Record]:
         person.add_freesurfer(label, [acquisition for acquisition in found if acquisition.kind == "T1w"])
     finally:
         shutil.rmtree(folder / ".work", ignore_errors=True)
-    if not run.sessions and not run.filters:
-        for record in read_records(run.out, label):
-            if record.scan.kind in KINDS and record.scan not in person.outcomes:
-                note_failure(run.out, record.scan, "No longer in the BIDS directory.", "absent")
+    unfiltered = (
+        find_acquisitions(run.bids, label, derivatives=run.derivatives) if run.sessions or run.filters else []
+    )
+    existing = {*person.outcomes, *map(_scan_id, [*unfiltered, *t1ws])}
+    for record in read_records(run.out, label):
+        if record.scan.kind in KINDS and record.scan not in existing:
+            note_failure(run.out, record.scan, "No longer in the BIDS directory.", "absent")
     write_participant_page(run.out, label, read_records(run.out, label))
     write_receipt(run.out, label, receipt, failed=not all(own.usable for own in person.outcomes.values()))
     return list(person.outcomes.values())
+
+
+def _scan_id(found: Acquisition) -> ScanId:
+    return ScanId(found.participant, found.session, found.kind, found.acq, found.tracer)
 
 
 @dataclass
@@ -114,7 +121,7 @@ class _Person:
     outcomes: dict[ScanId, Record] = field(default_factory=dict)
 
     def outcome(self, found: Acquisition) -> Record:
-        scan = ScanId(found.participant, found.session, found.kind, found.acq, found.tracer)
+        scan = _scan_id(found)
         if scan not in self.outcomes:
             try:
                 self.outcomes[scan] = self._update(scan, found)
@@ -145,25 +152,27 @@ class _Person:
     def _update(self, scan: ScanId, found: Acquisition) -> Record:
         if found.problem:
             raise ScanError(found.problem)
-        out, kind, settings = self.run.out, KINDS[found.kind], self.run.settings.get(found.kind)
+        out, kind = self.run.out, KINDS[found.kind]
+        settings = kind.narrow(self.run.settings.get(found.kind), found)
         arguments = {"scans": found.scans, **kind.arguments(found)}
         context = Product(facts={"Choice of files": " ".join(found.notes)} if found.notes else {})
         if kind.needs_anatomy:
             arguments["anatomy"], origin = self._anatomy(found)
             context += origin
 
-        described = describe(settings)
-        asked = described.pop("trackers", [])
-        key = fingerprint(arguments, described, context, code_version(kind.module))
-        earlier = last_success(out, scan)
-        if earlier and earlier.key == key:
-            have = earlier.settings.get("trackers", [])
-            if set(asked) <= set(have) and earlier.is_whole(out):
-                clear_failure(out, scan)
-                log.debug("%s is up to date", scan.name)
-                return earlier
-            if have and settings:  # asking for one more tracker must not lose the others
-                settings = dataclasses.replace(settings, trackers=tuple(dict.fromkeys([*have, *asked])))
+        recipe, earlier = kind.recipe(settings, found), last_success(out, scan)
+        if earlier and earlier.recipe == recipe and "trackers" in earlier.settings:
+            # Asking for one tracker, or no longer for tractograms, must not lose what is there.
+            settings = dataclasses.replace(
+                settings,
+                trackers=tuple(dict.fromkeys([*earlier.settings["trackers"], *settings.trackers])),
+                save_tractograms=settings.save_tractograms or earlier.settings["save_tractograms"],
+            )
+        key = fingerprint(arguments, describe(settings), context, code_version(kind.module))
+        if earlier and earlier.key == key and earlier.is_whole(out):
+            clear_failure(out, scan)
+            log.debug("%s is up to date", scan.name)
+            return earlier
 
         from brainbraid.workflows.nodes import run_workflow  # a rerun with nothing to do is spared Nipype
 
@@ -178,7 +187,7 @@ class _Person:
             datatype=kind.datatype,
             key=key,
             settings=describe(settings),
-            recipe=kind.recipe(settings, found),
+            recipe=recipe,
             sources=[os.path.relpath(item.path, self.run.bids) for item in found.scans],
         )
         if not self.run.work_dir:
@@ -191,7 +200,9 @@ class _Person:
         """Return the nearest T1w that could be processed, and what to record about the choice."""
         candidates = list(self.t1ws)
         while nearest := nearest_t1w(self.run.bids, found, candidates):
-            record = self.outcome(nearest)
+            # Of a visit's T1ws, the first that needs no second look.
+            same_visit = (self.outcome(other) for other in candidates if other.session == nearest.session)
+            record = next((own for own in same_visit if own.status == "done"), self.outcome(nearest))
             if record.usable:
                 paths = {name: self.run.out / record.files[file] for name, file in ANATOMY_FILES.items()}
                 flags = (f"It relies on {record.scan.name}, which is flagged.",) if record.reasons else ()
@@ -205,6 +216,7 @@ class _Person:
             if isinstance(cause, OSError) and cause.errno in DISK_FULL:
                 raise cause from None  # No fault of the scan, and the next one would fare no better.
             cause = cause.__cause__ or cause.__context__
+        shutil.rmtree(self.work_dir / scan.name, ignore_errors=True)  # A purged cache may be the cause.
         reason = str(error)
         if not isinstance(error, ScanError | OSError):
             details = self.run.out / scan.visit[0] / "records" / f"{scan.name}.log"

@@ -9,13 +9,12 @@ from unicodedata import normalize
 import pandas as pd
 
 from brainbraid.pipeline.errors import DataError, NoInputError
-from brainbraid.pipeline.tables import Table, not_a_number, open_table, table_name
+from brainbraid.pipeline.tables import PARTICIPANT_COLUMN, Table, not_a_number, open_table, table_name
 
 log = logging.getLogger(__name__)
 
 KEYS = ["participant_id", "session_id"]
 NO_SESSION = ""
-_PARTICIPANT_COLUMN = re.compile(r"participant_?id|participant|subj(ect)?_?(id)?|sub_?id|ptid|id")
 _SESSION_COLUMN = re.compile(r"session_?id|session")
 _NEEDS_IDS = "Each row needs its id in a participant_id column."
 _SEXES = {"m": "M", "male": "M", "man": "M", "f": "F", "female": "F", "woman": "F"}
@@ -34,7 +33,7 @@ def some(names: Iterable[object], most: int = 8) -> str:
 
 def read_keys(table: Table, participant: str | None = None) -> tuple[pd.MultiIndex, list[str]]:
     """Return each row's ``sub-`` and ``ses-`` labels, and the names of the other columns."""
-    who = None if participant else _named(table, _PARTICIPANT_COLUMN) or table.names[0]
+    who = None if participant else _named(table, PARTICIPANT_COLUMN) or table.names[0]
     when = _named(table, _SESSION_COLUMN)
     text = table.text([name for name in (who, when) if name])
     keys: dict[tuple[str, str], int] = {}
@@ -54,8 +53,8 @@ def read_keys(table: Table, participant: str | None = None) -> tuple[pd.MultiInd
     return pd.MultiIndex.from_tuples(keys, names=KEYS), [n for n in table.names if n not in (who, when)]
 
 
-def find_participants_table(folder: Path) -> Path | None:
-    found = sorted(path for path in folder.glob("*") if (table_name(path) or "").lower() == "participants")
+def find_participants_table(folder: Path, name: str = "participants") -> Path | None:
+    found = sorted(path for path in folder.glob("*") if (table_name(path) or "").lower() == name)
     return next((path for path in found if path.suffix == ".tsv"), found[0] if found else None)
 
 
@@ -75,7 +74,8 @@ def read_people(folder: Path, visits: Sequence[tuple[str, str]] = ()) -> pd.Data
             sources.append((path, _read_people_table(path)))
         except DataError as error:
             log.warning("A phenotype table is left out. %s", error)
-    sources += [(path, _read_people_table(path)) for path in folder.glob("sessions.tsv")]
+    if sessions := find_participants_table(folder, "sessions"):
+        sources.append((sessions, _read_people_table(sessions)))
     if own := sorted(folder.glob("sub-*/sub-*_sessions.tsv")):
         frames = [_read_people_table(path, path.parent.name) for path in own]
         sources.append((folder / "sub-*" / "*_sessions.tsv", pd.concat(frames)))
@@ -142,7 +142,8 @@ def numbers(people: pd.DataFrame, column: str) -> pd.Series | None:
     wrong = text.notna() & ~(values.abs() < float("inf"))
     if not wrong.any():
         return values
-    if 2 * text.dropna().str.fullmatch(r"[+-]?[\d.,]+ ?[A-Za-z]*").sum() < text.count():
+    few_labels = values.isna().all() and text.nunique() <= 5 and not text.str.fullmatch(r"[\d.,]+").any()
+    if few_labels or 2 * text.dropna().str.fullmatch(r"[+-]?[\d.,]+ ?[A-Za-z]*").sum() < text.count():
         return None
     key = wrong.idxmax()
     raise not_a_number(people.attrs["origin"][column], column, " ".join(key).strip(), text[key])

@@ -10,7 +10,6 @@ from brainbraid.pipeline.kinds import KINDS, plain_setting
 from brainbraid.workflows.diffusion.tracking.settings import TRACKERS
 
 MODEL_DESCRIPTION = "study.json"
-_PREFIXES = {"pet": "pet_"}
 
 
 def model_folder(study: Path) -> Path:
@@ -40,8 +39,12 @@ def options_like(study: Path, options: Mapping[str, Any]) -> dict[str, Any]:
             raise UsageError(
                 f"{modality} of {study} was made from QSIPrep's output. Give yours with --derivatives."
             )
-        for setting, value in settings.items():
-            option = _PREFIXES.get(name, "") + setting
+        for option, value in settings.items():
+            if name == "pet":  # lists of TRACER=VALUE
+                if f"pet_{option}" in options:
+                    raise UsageError(f"--like sets --pet-{option}. Leave it out.")
+                merged[f"pet_{option}"] = [*merged.get(f"pet_{option}", ()), *value]
+                continue
             needs_file = option == "atlas" and value is not None
             if option not in options and not needs_file:
                 merged |= {} if value is None else {option: value}

@@ -86,7 +86,7 @@ def receipt_path(out: Path, participant: str) -> Path:
 def read_records(out: Path, participant: str) -> list[Record]:
     """Return the present outcome of each of a person's scans."""
     folder = out / f"sub-{participant}" / "records"
-    latest = {path.stem: path for pattern in ("*.json", "*.failure") for path in folder.glob(pattern)}
+    latest = {path.stem: path for pattern in ("sub-*.json", "sub-*.failure") for path in folder.glob(pattern)}
     try:
         return [_read(path) for _, path in sorted(latest.items())]
     except FileNotFoundError as error:

@@ -15,7 +15,7 @@ COLUMNS = ("participant_id", "session_id", "scan", "acq", "tracer", "status", "r
 def with_absent(participant: str, records: Sequence[Record], kinds: Sequence[str]) -> list[Record]:
     """Add an ``absent`` record for each kind of scan that a visit lacks."""
     have = {(record.scan.session, record.scan.kind) for record in records}
-    sessions = {session for session, _ in have} or {None}
+    sessions: set[str | None] = {session for session, _ in have if session} or {None}
     lacking = [ScanId(participant, s, kind) for s in sessions for kind in kinds if (s, kind) not in have]
     return sorted([*records, *(Record(scan, "absent") for scan in lacking)], key=lambda r: r.scan.name)
 

@@ -30,6 +30,10 @@ _THOUSANDS_COMMA = r"^[+-]?[1-9]\d{0,2},\d{3}$"
 # What a spreadsheet would run as a formula. It is written behind an apostrophe, and read without.
 _FORMULA = re.compile(r"[=@]|[+-](?![\d.]*(e[+-]?\d+)?$)")
 _HEAD_LINES = 30
+PARTICIPANT_COLUMN = re.compile(
+    r"(participant|subj(ect)?|sub|pt)?[ _-]?id|participant|subj(ect)?", re.IGNORECASE
+)
+MOST_BYTES, MOST_XLSX_BYTES, MOST_COLUMNS = 2 * 10**9, 200 * 10**6, 500_000
 
 
 @dataclass(frozen=True)
@@ -135,11 +139,21 @@ def _unguard(cell: str) -> str:
 
 
 def _content(path: Path) -> str:
-    if path.suffix.lower() == ".xlsx":
+    spreadsheet = path.suffix.lower() == ".xlsx"
+    most = MOST_XLSX_BYTES if spreadsheet else MOST_BYTES
+    too_large = DataError(
+        f"{path} is over the limit of {most // 10**6:,} MB. Split it into several modalities."
+    )
+    if path.stat().st_size > most:
+        raise too_large
+    if spreadsheet:
         sheet = pd.read_excel(path, header=None, dtype=object, keep_default_na=False)
         return str(sheet.to_csv(sep="\t", header=False, index=False))
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as stream:
-        return str(stream.read())
+        content = "".join(islice(iter(lambda: stream.read(10**6), ""), most // 10**6))
+        if stream.read(1):
+            raise too_large
+    return content
 
 
 def _find_header(path: Path, content: str) -> tuple[str, int, list[str]]:
@@ -171,13 +185,18 @@ def _find_header(path: Path, content: str) -> tuple[str, int, list[str]]:
 
 def _parse(path: Path, content: str) -> Table:
     separator, skipped, names = _find_header(path, content)
+    if len(names) > MOST_COLUMNS:
+        raise DataError(
+            f"{path} has {len(names):,} columns; the limit is {MOST_COLUMNS:,}. Average voxels within "
+            "regions, and give genotypes with --genotypes."
+        )
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise DataError(f"{path} has more than one column named {repeated[0]!r}. Rename or remove one.")
     cells = _cells(path, content.replace("\N{MINUS SIGN}", "-"), separator, skipped, len(names))
     cells = pc.utf8_trim_whitespace(cells)
     cells = pc.if_else(pc.is_in(cells, pa.array(MISSING, cells.type)), None, cells)
     filled = cells.is_valid().to_numpy(zero_copy_only=False).reshape(len(names), -1)
-    if not names[0] and filled[0].any() and "participant_id" not in names:
+    if not names[0] and filled[0].any() and not any(map(PARTICIPANT_COLUMN.fullmatch, names)):
         names[0] = "participant_id"  # row names, as R and pandas write them
     keep = np.outer(np.array(names) != "", filled.any(axis=0))
     cells = _decimal_points(cells.filter(keep.ravel()), separator)

@@ -13,7 +13,7 @@ _SEPARATE = {"anatomical", "diffusion", "pet", "cohort"}
 
 
 def fingerprint(*values: object) -> str:
-    """Hash settings and inputs. A file counts by its content, not by its place or date."""
+    """Hash settings and inputs. A file counts by its name and content, not by its place or date."""
     text = json.dumps(values, default=_plain, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
@@ -27,7 +27,7 @@ def code_version(module: str) -> str:
     sources = [
         path
         for path in sorted([*root.rglob("*.py"), *root.rglob("resources/*")])
-        if path.relative_to(root).parts[0] not in others
+        if path.is_file() and path.relative_to(root).parts[0] not in others
     ]
     return fingerprint(sources, code_version("brainbraid.models") if inner[:1] == ["cohort"] else None)
 
@@ -37,7 +37,7 @@ def _plain(value: object) -> object:
         if not value.is_file():
             return str(value)
         stat = value.stat()
-        return _file_digest(value, stat.st_size, stat.st_ctime_ns)
+        return value.name, _file_digest(value, stat.st_size, stat.st_ctime_ns)
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, np.ndarray | np.generic):

@@ -1,5 +1,7 @@
 """Looking for the reasons why a good score may not mean what it seems to."""
 
+import math
+
 import numpy as np
 import pandas as pd
 from scipy import stats
@@ -53,19 +55,17 @@ def disguised_labels(design: Design) -> list[str]:
     """Call out features that alone tell the classes apart almost without error, beyond what chance allows."""
     values = design.X.to_numpy()
     found: dict[str, float] = {}
-    needed = stats.norm.isf(0.05 / max(1, values.shape[1]))
+    needed = stats.norm.isf(0.05 / max(1, values.shape[1]) / math.comb(len(design.classes), 2))
     for start in range(0, values.shape[1], _COLUMNS_AT_ONCE):
-        auc, z = separation(values[:, start : start + _COLUMNS_AT_ONCE], design.y)
-        found |= {
-            design.X.columns[start + j]: auc[j] for j in np.flatnonzero((auc >= DISGUISE) & (z > needed))
-        }
+        auc = separation(values[:, start : start + _COLUMNS_AT_ONCE], design.y, needed)
+        found |= {design.X.columns[start + j]: auc[j] for j in np.flatnonzero(auc >= DISGUISE)}
     if not found:
         return []
     listed = some(
         (f"{name} (AUC {found[name]:.2f})" for name in sorted(found, key=lambda name: -found[name])), 3
     )
     return [
-        f"May be the label in disguise: {listed}. Each alone separates the classes almost perfectly. "
+        f"May be the label in disguise: {listed}. Each alone separates two classes almost perfectly. "
         f"If it was used to define {design.target}, remove it, or the score means nothing."
     ]
 

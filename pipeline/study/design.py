@@ -12,7 +12,7 @@ from brainbraid.models.blocks import Ints
 from brainbraid.models.genetics.calls import SNP
 from brainbraid.pipeline.errors import DataError, UsageError
 from brainbraid.pipeline.features import FeatureFolder, Genotyped, find_tables, read_features
-from brainbraid.pipeline.people import level_key, levels, some
+from brainbraid.pipeline.people import level_key, levels, plain_name, some
 from brainbraid.pipeline.study.covariates import (
     HEAD_SIZES,
     Covariate,
@@ -75,17 +75,16 @@ def make_design(folder: Path, settings: StudySettings, work: Path | None = None)
     if settings.ancestry_components and not data.genotyped:
         raise UsageError("--ancestry-components needs --genotypes.")
     target = find_column(data.people, settings.target, "--target")
-    classes = _classes(data.people[target][data.present.any(axis=1)], settings.classes)
-    y = encode_classes(data.people[target], classes)
-
     present = data.present
     if settings.exclude:
         present = present & ~read_exclusions(
             settings.exclude, present, [*find_tables(folder, required=False), SNP]
         )
+    classes = _classes(data.people[target][present.any(axis=1)], settings.classes)
+    y = encode_classes(data.people[target], classes)
     why = np.select(
-        [data.people[target].isna(), y < 0, ~data.present.any(axis=1), ~present.any(axis=1)],
-        [f"no {target}", "another class", "no features", "excluded by the user"],
+        [data.people[target].isna(), ~data.present.any(axis=1), ~present.any(axis=1), y < 0],
+        [f"no {target}", "no features", "excluded by the user", "another class"],
         "",
     )
     rows = why == ""
@@ -104,7 +103,7 @@ def make_design(folder: Path, settings: StudySettings, work: Path | None = None)
     covariates = {
         name: Covariate.of(people, name, categorical=name == roles.get("site"))
         for name in dict.fromkeys([*removed, *roles.values()])
-        if name in removed or _readable(people, name, roles, notes)
+        if name in removed or name == plain_name(settings.site or "") or _readable(people, name, roles, notes)
     }
     for name in removed:
         if missing := int(people[name].isna().sum()):
@@ -197,7 +196,8 @@ def _confounds(
         if target in removed:
             raise UsageError(f"{target} is the target, and cannot also be a confound.")
         only = volumes_by_head_size(features, [name for name in HEAD_SIZES if name in removed])
-        only = {name: columns or features for name, columns in only.items()}
+        volumes = [column for columns in only.values() for column in columns]
+        only = {name: columns or volumes for name, columns in only.items() if volumes}
     if settings.combat and roles.get("site") not in removed:
         raise UsageError("--combat needs the site among the confounds. Name its column with --site.")
     if settings.site and "site" not in roles:

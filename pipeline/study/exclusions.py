@@ -9,7 +9,7 @@ from brainbraid.pipeline.errors import DataError, NoInputError
 from brainbraid.pipeline.people import plain_name, prefixed, some
 from brainbraid.pipeline.tables import read_table
 
-_SCANS = {"t1w": "t1_", "t1": "t1_", "dwi": "connectome_", "pet": "pet_"}
+_SCANS = {"": ("",), "t1w": ("t1_", "freesurfer"), "dwi": ("connectome_",), "pet": ("pet_",)}
 
 
 def read_exclusions(path: Path, present: pd.DataFrame, modalities: list[str]) -> pd.DataFrame:
@@ -26,15 +26,14 @@ def read_exclusions(path: Path, present: pd.DataFrame, modalities: list[str]) ->
     excluded = np.zeros(present.shape, bool)
     for entry in table.to_dict("records"):
         rows = people == prefixed("sub-", entry["participant_id"] or "")
-        if session := entry.get("session_id"):
+        if session := entry.get("session_id") or entry.get("session"):
             rows &= sessions == prefixed("ses-", session)
         if not rows.any():
             raise DataError(
                 f"{path} excludes {entry['participant_id']} {session or ''}, who is not in the cohort."
             )
         name = entry.get("modality") or entry.get("scan") or ""
-        start = _SCANS.get(name.lower(), None if name else "")
-        meant = [own for own in modalities if own == name or (start is not None and own.startswith(start))]
+        meant = [own for own in modalities if own == name or own.startswith(_SCANS.get(name.lower(), ()))]
         if not meant:
             raise DataError(
                 f"{path} names the modality {name!r}, but there are only: {some(modalities, 30)}."

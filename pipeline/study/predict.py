@@ -10,6 +10,7 @@ import pandas as pd
 
 from brainbraid.models.blocks import modality_columns
 from brainbraid.models.genetics.calls import MOST_MISSING_SNPS, SNP
+from brainbraid.pipeline.atomic import claim
 from brainbraid.pipeline.errors import DataError, UsageError
 from brainbraid.pipeline.features import FeatureFolder, find_tables, read_features, recorded_genotypes
 from brainbraid.pipeline.kinds import recipe_difference
@@ -41,10 +42,7 @@ def predict_cohort(
 ) -> pd.DataFrame:
     """Write ``predictions.tsv``, with a validation report if the cohort has labels, and return the table."""
     saved, name, pipeline = load_study(study, model)
-    if (out / "model").exists() or out.resolve() == features.resolve():
-        raise UsageError(
-            f"{out} holds a study or the features, which must not be overwritten. Choose a new folder."
-        )
+    claim(out, "predictions")
     if genotypes and not saved.genotypes:
         raise UsageError(f"The model of {study} was fitted without genotypes. Leave out --genotypes.")
     has_genotypes = bool(genotypes or (saved.genotypes and recorded_genotypes(features)))

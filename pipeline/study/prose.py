@@ -134,7 +134,7 @@ def methods(plan: Plan, widths: Mapping[str, int], device: str, genotypes: str =
         f"come from {RESAMPLES:,} bootstrap samples of people's held-out predictions."
     )
     if settings.site:
-        sentences.append("Each site was also scored by a model trained on the other sites.")
+        sentences.append("Sites were also held out in turn, wherever the other sites held every class.")
     if settings.permutations:
         sentences.append(
             f"The whole procedure was repeated on {settings.permutations} permutations of the labels "

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from brainbraid.models.devices import resolve_device
-from brainbraid.pipeline.atomic import remove_drafts
+from brainbraid.pipeline.atomic import claim, remove_drafts
 from brainbraid.pipeline.errors import UsageError
 from brainbraid.pipeline.formats import write_versioned
 from brainbraid.pipeline.locks import locked
@@ -39,8 +39,7 @@ def run_study(
     """
     study = study.absolute()
     work = study / "work"
-    if not work.exists() and not (study / SETTINGS).exists() and any(study.glob("[!.]*")):
-        raise UsageError(f"{study} holds other files. Choose a new or empty folder for the study.")
+    claim(study, "study")
     processes = max(1, int(min(cores, memory / PROCESS_GB - 1)))
     with Workers(processes, 1, warm="brainbraid.pipeline.study.tasks") as workers:
         design = make_design(features, settings, work)
@@ -74,7 +73,7 @@ def run_study(
                 outcome.pipelines,
             )
             write_report(study, plan, findings)
-            write_versioned(study / SETTINGS, "study", asdict(settings) | {"features": features.absolute()})
+            write_versioned(study / SETTINGS, "study", asdict(settings) | _resolved(design, features, device))
     for caution in findings.cautions:
         log.warning("Caution: %s", caution)
     log.info("%s\nReport: %s", " ".join(findings.verdict), study / "report.html")
@@ -96,6 +95,17 @@ def _do_share(
             plan = Plan(design, settings, work)
         fit_share(plan, workers, work, device, cores, share)
     log.info("Share %d of %d is done. The same command without --share writes the report.", *share)
+
+
+def _resolved(design: Design, features: Path, device: str) -> dict[str, object]:
+    """Return what the settings that were left open came to."""
+    return {
+        "features": features.absolute(),
+        "classes": design.classes,
+        "confounds": [covariate.name for covariate in design.confounds],
+        "modalities": design.present.columns.tolist(),
+        "device": device,
+    }
 
 
 def _announce(design: Design) -> None:

@@ -63,7 +63,7 @@ def test_separation_ignores_direction_and_missing_cells():
     y, p = guesses(100, 2)
     values = np.column_stack([p, np.where(np.arange(100) < 60, p[:, 1], np.nan), np.full(100, np.nan)])
     whole, part = metrics.roc_auc_score(y, p[:, 1]), metrics.roc_auc_score(y[:60], p[:60, 1])
-    np.testing.assert_allclose(separation(values, y)[0], [whole, whole, part, 0.5], atol=0.003)
+    np.testing.assert_allclose(separation(values, y), [whole, whole, part, 0.5], atol=0.003)
 
 
 def test_permuting_moves_whole_courses_between_people():

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from nipype import Workflow
 
-from brainbraid.pipeline import atomic
+from brainbraid.pipeline import atomic, locks
 from brainbraid.pipeline.errors import DataError
 from brainbraid.pipeline.features import read_features
 from brainbraid.pipeline.group import build_group
@@ -299,3 +299,45 @@ def test_group_refuses_a_damaged_matrix(cohort, damage, message):
     matrix.write_text(damage(matrix.read_text()))
     with pytest.raises(DataError, match=message):
         build_group(cohort.bids, cohort.out)
+
+
+def test_asking_for_one_tractogram_keeps_the_other_networks(cohort):
+    cohort.add("sub-1_dwi", 2)
+    cohort.run("1", trackers=("pico", "hough"))
+    settings = {"dwi": DiffusionSettings(trackers=("pico",), seeds=10, save_tractograms=True)}
+    assert len(process_participant(ParticipantRun(cohort.bids, cohort.out, settings), "1")[0].tables) == 2
+
+
+def test_a_removed_scan_is_noticed_under_a_filter_too(cohort):
+    t1w = cohort.add("sub-1_T1w", 1)
+    cohort.add("sub-1_acq-a_dwi", 2)
+    cohort.run("1")
+    t1w.unlink()
+    cohort.run("1", filters={"dwi": {"acq": "b"}})
+    assert [record.status for record in read_records(cohort.out, "1")] == ["absent", "done"]
+
+
+def test_group_for_some_people_does_not_drop_the_users_values_for_others(cohort):
+    cohort.add("sub-1_T1w", 1)
+    cohort.run("1")
+    listing = build_group(cohort.bids, cohort.out) / "participants.tsv"
+    read_table(listing).assign(mmse=[21, 22, 23]).to_csv(listing, sep="\t", index=False)
+    with pytest.raises(DataError, match="your mmse for sub-2, sub-3"):
+        build_group(cohort.bids, cohort.out, labels=["1"])
+
+
+def test_a_pet_setting_for_a_tracer_that_nobody_has_is_refused(cohort, brainbraid):
+    (cohort.bids / "sub-1" / "pet").mkdir(parents=True)
+    (cohort.bids / "sub-1" / "pet" / "sub-1_trc-18FAV45_pet.nii.gz").write_text("1")
+    assert brainbraid(cohort.bids, cohort.out, "group", "--pet-window", "AV45=50-70")[0] == 66
+    status, said = brainbraid(cohort.bids, cohort.out, "group", "--pet-window", "AV54=50-70")
+    assert (status, "No scan has the tracer av54. There are: av45." in said) == (64, True)
+
+
+def test_a_lock_that_was_never_signed_expires(tmp_path, monkeypatch):
+    monkeypatch.setattr(locks, "_PATIENCE_SECONDS", 0.1)
+    lock = tmp_path / ".lock"
+    lock.touch()
+    os.utime(lock, (0, 0))
+    with locks.locked(lock, "it"):
+        assert lock.stat().st_size

@@ -291,3 +291,9 @@ class TestNewCohort:
         }
         with pytest.raises(UsageError, match="--seeds must be as in"):
             options_like(study, {"seeds": 7})
+
+
+def test_a_folder_of_the_users_is_never_taken_for_a_study(feature_folder, fit, tmp_path):
+    for name in ("work", "model"):
+        (tmp_path / "features_study" / name).mkdir(parents=True)
+    assert "holds other files" in fit(feature_folder({"diagnosis": DIAGNOSIS}, scan=noise(4)), status=64)

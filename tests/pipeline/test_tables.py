@@ -35,6 +35,7 @@ def folder_with(tmp_path, name, content):
         ("volume.tsv", CLEAN.replace("sub-", "").replace("participant_id", "SubjID ")),
         ("volume.tsv", CLEAN.replace("participant_id", "Measure:volume").replace("n/a", "")),
         ("volume.csv", '"","left","right"\n"sub-010",NA,0.25\n"sub-001",1.5,\N{MINUS SIGN}2'),
+        ("volume.csv", '"",SubjID,left,right\n"1",001,1.5,-2\n"2",010,NA,0.25\n'),
         ("volume.csv", ",participant_id,left,right\n0,sub-001,1.5,-2\n1,sub-010,,0.25\n"),
     ],
 )
@@ -143,3 +144,15 @@ def test_raw_freesurfer_and_enigma_sheets_are_feature_tables(shared, tmp_path):
         expected = pd.read_csv(raw, sep=None, engine="python", index_col=0).sort_index()
         assert len(expected) == width
         np.testing.assert_allclose(read_features(folder).X, expected, rtol=1e-6)
+
+
+def test_a_table_beyond_the_limits_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("brainbraid.pipeline.tables.MOST_BYTES", 10**6)
+    with pytest.raises(DataError, match="over the limit of 1 MB"):
+        read_features(folder_with(tmp_path, "volume.tsv.gz", gzip.compress(CLEAN.encode() * 50_000)))
+
+
+def test_a_visit_spelt_in_two_ways_is_refused(tmp_path):
+    (tmp_path / "sessions.csv").write_text("participant_id,session_id,age\nsub-001,ses-01,70\n")
+    with pytest.raises(DataError, match="both ses-01 and ses-1"):
+        read_features(folder_with(tmp_path, "volume.tsv", "participant_id\tsession\tleft\nsub-001\t1\t2\n"))

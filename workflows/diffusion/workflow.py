@@ -33,7 +33,10 @@ def init_diffusion_wf(
     own = (
         ()
         if settings.atlas is None
-        else (settings.atlas, settings.atlas.with_name(settings.atlas.name.split(".")[0] + ".tsv"))
+        else (
+            settings.atlas,
+            settings.atlas.with_name(settings.atlas.name.removesuffix(".gz")).with_suffix(".tsv"),
+        )
     )
     inputs = ports(
         "inputnode", ["scans", "fieldmaps", "anatomy"], scans=scans, fieldmaps=fieldmaps, anatomy=anatomy

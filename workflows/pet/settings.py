@@ -38,24 +38,39 @@ class PetSettings:
     def reference_for(self, tracer: str) -> str:
         """Name a tracer's reference region."""
         chosen = _by_tracer(self.reference)
-        return chosen.get(tracer) or chosen.get("", "cerebellar-grey")
+        return chosen.get(bare_tracer(tracer)) or chosen.get("", "cerebellar-grey")
 
     def window_for(self, tracer: str) -> tuple[float, float] | None:
         """Return a tracer's window in seconds after injection, if one was set."""
         chosen = _by_tracer(self.window)
-        window = chosen.get(tracer) or chosen.get("")
+        window = chosen.get(bare_tracer(tracer)) or chosen.get("")
         return _seconds(window) if window else None
+
+    def only_for(self, tracer: str) -> "PetSettings":
+        """Spell out what holds for one tracer, so that settings with the same effect on it are equal."""
+        name, window = bare_tracer(tracer), self.window_for(tracer)
+        minutes = (f"{name}={window[0] / 60:g}-{window[1] / 60:g}",) if window else ()
+        return PetSettings((f"{name}={self.reference_for(tracer)}",), minutes)
 
     def named_tracers(self) -> set[str]:
         """List the tracers that have a setting of their own."""
         return {*_by_tracer(self.reference), *_by_tracer(self.window)} - {""}
 
 
+def bare_tracer(name: str) -> str:
+    """Reduce a tracer's name to letters and digits, without its isotope.
+
+    >>> bare_tracer("[18F]AV-45"), bare_tracer("av45")
+    ('av45', 'av45')
+    """
+    return re.sub(r"^(18f|f18|11c|c11)(?=.)", "", re.sub(r"[^a-z0-9]", "", name.lower()))
+
+
 def _by_tracer(entries: tuple[str, ...]) -> dict[str, str]:
     if isinstance(entries, str):
         entries = (entries,)
     parts = (entry.rpartition("=") for entry in entries)
-    return {re.sub(r"[^a-z0-9]", "", tracer.lower()): value for tracer, _, value in parts}
+    return {bare_tracer(tracer): value for tracer, _, value in parts}
 
 
 def _seconds(window: str) -> tuple[float, float]:
