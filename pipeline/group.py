@@ -170,7 +170,7 @@ def _write_folder(
         if lost := [" ".join(key).strip() for key in theirs.index if key not in kept]:
             raise DataError(
                 f"{folder / 'participants.tsv'} has your {some(theirs.columns)} for {some(lost)}, whom "
-                "this run leaves out. Move those rows elsewhere first, or leave people out with `fit --exclude`."
+                "this run leaves out. Move those rows elsewhere first, or use `fit --exclude`."
             )
         people = people.join(align(theirs, people.index))
 
