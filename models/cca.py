@@ -102,7 +102,7 @@ class CanonicalCorrelation(LinearClassifier):
                 for fold, (train, test) in zip(folds, variates, strict=True)
             ]
             for out, found in zip(
-                logits, Ridge()._grid_logits([candidates[i] for i in chosen], reduced), strict=True
+                logits, Ridge()._grid_logits([candidates[int(i)] for i in chosen], reduced), strict=True
             ):
                 out[chosen] = found
         return logits

@@ -273,7 +273,7 @@ def _least_squares(values: Floats, basis: Floats) -> Floats:
     missing = np.isnan(values)
     gaps = missing.any(axis=1)
     moments = (np.where(missing, 0, values) if gaps.any() else values) @ basis
-    coef: Floats = np.linalg.solve(basis.T @ basis + ridge, moments.T).T
+    coef = np.asarray(np.linalg.solve(basis.T @ basis + ridge, moments.T).T, np.float64)
     if gaps.any():
         products = (basis[:, :, None] * basis[:, None, :]).reshape(len(basis), -1)
         grams = (~missing[gaps] @ products).reshape(-1, terms, terms) + ridge

@@ -151,7 +151,9 @@ def _train_stack(
 
     for _ in range(schedule.max_epochs):
         index = table.put(live)
-        order = table.put(np.array([_shuffle(members[i].train, steps * rows, streams[i]) for i in live]))
+        order = table.put(
+            np.array([_shuffle(members[i].train, steps * rows, streams[i]) for i in live.tolist()])
+        )
         for chosen in order.split(rows, dim=1):
             leaf = weights.detach().requires_grad_()
             loss = network.loss(network.unpack(leaf), *table.take(index, chosen, even_share, noise))

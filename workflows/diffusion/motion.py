@@ -99,7 +99,7 @@ def rigid_columns(slopes: Array, offsets: Array) -> Array:
 def world_gradient(image: Image) -> Array:
     """The (x, y, z, 3) change per mm along the world axes."""
     to_world = np.linalg.inv(image.affine[:3, :3]).astype(np.float32)
-    return np.asarray(np.stack(np.gradient(image.data), axis=-1) @ to_world)
+    return np.asarray(np.stack(list(np.gradient(image.data)), axis=-1) @ to_world)
 
 
 class _Frame:
