@@ -104,6 +104,9 @@ def speed(cohorts: Path, work: Path) -> Rows:
         "Default study of ad_csf",
         str(brainbraid("fit", cohorts / "ad_csf", work / "small", "--target", "diagnosis")),
     )
+    _write_cohort(work / "networks", 124, {f"connectome_{j}": EDGES for j in range(9)}, effect=0.8, seed=0)
+    cost = brainbraid("fit", work / "networks", work / "dfuse", *PLAIN, "--models", "dfuse", "--folds", 10)
+    yield "`dfuse`, 10 folds, 124 people with 9 x 6,328 features, selection and baselines included", str(cost)
     tables = {"freesurfer": [f"measure_{j}" for j in range(333)], "pet": list(REGIONS)}
     _write_cohort(
         work / "large", 1000, tables | {f"connectome_{j}": EDGES for j in range(9)}, effect=0.3, seed=0

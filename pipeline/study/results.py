@@ -144,7 +144,7 @@ def modality_table(design: Design, outcome: Outcome, lead: str) -> pd.DataFrame:
 
 
 def ranking_table(design: Design, outcome: Outcome, lead: str) -> pd.DataFrame:
-    """Rank the features of each modality by their stability among everyone.
+    """Rank the features of each modality by their stability among everyone, as selection does.
 
     ``importance`` is the share in the saved model. ``effect`` is the positive class's adjusted mean less the
     other's, in pooled standard deviations, for the features that were kept.
