@@ -59,6 +59,16 @@ def interval(samples: Floats) -> tuple[float, float]:
     return float(low), float(high)
 
 
+def most_provable_auc(y: Ints, groups: Ints) -> float:
+    """The lower 95% limit of the AUC if these people were separated without error, which no bootstrap sees.
+
+    Each person of the smallest class can be paired with another, and a model of AUC a gets k independent
+    pairs right with probability a to the k.
+    """
+    fewest = min(len(np.unique(groups[y == label])) for label in np.unique(y))
+    return float(0.025 ** (1 / fewest))
+
+
 def weighted_auc(y: Ints, probabilities: Floats, weights: Floats, folds: Ints | None = None) -> Floats:
     """One AUC for each row of (samples, rows) weights; NaN where there is only one class."""
     present = np.unique(y)

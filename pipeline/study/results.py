@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_curve
 
-from brainbraid.models.blocks import Floats, Ints, split_column
-from brainbraid.models.evaluation import interval, resampled_auc, scores
+from brainbraid.models.blocks import Bools, Floats, Ints, split_column
+from brainbraid.models.evaluation import interval, most_provable_auc, resampled_auc, scores
 from brainbraid.pipeline.people import key_columns, levels
 from brainbraid.pipeline.study.crossval import Outcome
 from brainbraid.pipeline.study.design import Design
@@ -32,6 +32,7 @@ def score_tables(
         | scores(y, own, folds)
         for name, own in probabilities.items()
     )[SCORE_COLUMNS]
+    table["auc_low"] = table["auc_low"].clip(upper=most_provable_auc(y, groups))
     lead, *others = probabilities
     auc = table.set_index("model")["auc"]
     differences = pd.DataFrame(
@@ -57,9 +58,15 @@ def predictions_table(design: Design, outcome: Outcome) -> pd.DataFrame:
 
 
 def patterns(present: pd.DataFrame) -> pd.Series:
-    """Name each row's set of modalities."""
+    """Name each row's set of modalities, by what it has or by what it lacks, whichever is shorter."""
     names = present.columns.to_numpy()
-    return pd.Series([" + ".join(names[row]) for row in present.to_numpy()], present.index, object)
+
+    def name(row: Bools) -> str:
+        if row.all():
+            return "all: " + " + ".join(names) if len(names) < 4 else "all modalities"
+        return " + ".join(names[row]) if 2 * row.sum() <= len(row) else "all but " + ", ".join(names[~row])
+
+    return pd.Series([name(row) for row in present.to_numpy()], present.index, object)
 
 
 def subgroups(people: pd.DataFrame, roles: Mapping[str, str], present: pd.DataFrame) -> dict[str, pd.Series]:
