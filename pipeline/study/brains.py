@@ -62,8 +62,8 @@ def _glass_brain(atlas: Atlas, regions: Mapping[int, float], floor: float | None
         plot_abs=False,
         threshold=1e-6,
         cmap="RdBu_r" if floor is None else "Reds",
-        vmin=-1 if floor is None else floor,
-        vmax=1,
+        vmin=-np.abs(lookup).max() if floor is None else floor,
+        vmax=np.abs(lookup).max() if floor is None else 1,
         symmetric_cbar=floor is None,
         resampling_interpolation="nearest",
     )
@@ -86,8 +86,8 @@ def _connectome(edges: Mapping[tuple[str, str], float]) -> str:
         node_color=GREY,
         node_size=25,
         edge_cmap="RdBu_r",
-        edge_vmin=-1,
-        edge_vmax=1,
+        edge_vmin=-np.abs(matrix).max(),
+        edge_vmax=np.abs(matrix).max(),
         colorbar=True,
     )
     return picture(display.frame_axes.figure)

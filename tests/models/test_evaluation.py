@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 from sklearn import metrics
 
 from brainbraid.models.evaluation import (
     interval,
+    most_provable_auc,
     permute_labels,
     resampled_auc,
     scores,
@@ -77,3 +79,9 @@ def test_a_model_that_only_knows_its_training_prevalence_scores_exactly_chance()
     y, folds = np.array([1, 1, 0, 1, 0, 0]), np.array([[0, 0, 0, 1, 1, 1]])
     p = np.repeat([1 / 3, 2 / 3], 3)
     assert scores(y, np.column_stack([1 - p, p])[None], folds)["auc"] == 0.5
+
+
+def test_a_faultless_few_do_not_prove_a_faultless_model():
+    y = np.arange(24) % 2
+    limit = most_provable_auc(y, np.arange(24))
+    assert limit == pytest.approx(binomtest(12, 12).proportion_ci().low)
