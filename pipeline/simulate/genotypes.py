@@ -27,9 +27,10 @@ def write_genotypes(
     risk_alleles: NDArray[np.integer] | None = None,
 ) -> None:
     """Write a PLINK 1 file set. Given each sample's ``risk_alleles``, one SNP on chromosome 19 has those."""
-    rng = np.random.default_rng([random_seed, n_snps])
+    # The variants are the same for every seed, so that one cohort's model can score another.
+    chip, rng = np.random.default_rng(n_snps), np.random.default_rng([random_seed, n_snps, 1])
     ends = np.cumsum(_MEGABASES) * 10**6
-    along = ((np.arange(n_snps) + rng.uniform(0.05, 0.95, n_snps)) * (ends[-1] / n_snps)).astype(np.int64)
+    along = ((np.arange(n_snps) + chip.uniform(0.05, 0.95, n_snps)) * (ends[-1] / n_snps)).astype(np.int64)
     chromosomes = np.searchsorted(ends, along, side="right") + 1
     positions = along - np.concatenate([[0], ends])[chromosomes - 1] + 1
     planted = int(np.abs(along - (ends[RISK_CHROMOSOME - 1] - 13e6)).argmin())
@@ -40,9 +41,9 @@ def write_genotypes(
         calls.write(BED_MAGIC)
         for start in range(0, n_snps, _AT_ONCE):
             numbers = range(start, min(start + _AT_ONCE, n_snps))
-            copies = _draw(rng, len(numbers), len(samples))
+            copies = _draw(rng, chip.uniform(0.02, 0.5, (len(numbers), 1)), len(samples))
             names = [f"sim{number + 1}" for number in numbers]
-            alleles = [_ALLELES[kind] for kind in rng.integers(len(_ALLELES), size=len(numbers))]
+            alleles = [_ALLELES[kind] for kind in chip.integers(len(_ALLELES), size=len(numbers))]
             if risk_alleles is not None and planted in numbers:
                 row = planted - start
                 copies[row], names[row], alleles[row] = risk_alleles, RISK_VARIANT, f"{RISK_ALLELE}\tT"
@@ -54,11 +55,10 @@ def write_genotypes(
             )
 
 
-def _draw(rng: np.random.Generator, n_snps: int, n_people: int) -> NDArray[np.uint8]:
+def _draw(rng: np.random.Generator, frequency: NDArray[np.float64], n_people: int) -> NDArray[np.uint8]:
     """Draw copies in Hardy-Weinberg equilibrium, and 3 for a missing call, from one number for each."""
-    frequency = rng.uniform(0.02, 0.5, (n_snps, 1))
     called = 2**16 * (1 - _MISSING)
-    chance = rng.integers(2**16, size=(n_snps, n_people), dtype=np.uint16)
+    chance = rng.integers(2**16, size=(len(frequency), n_people), dtype=np.uint16)
     copies: NDArray[np.uint8] = (chance >= np.uint16(called)).view(np.uint8)
     for share in ((1 - frequency) ** 2, 1 - frequency**2):
         copies += chance >= (called * share).astype(np.uint16)
