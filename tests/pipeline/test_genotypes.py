@@ -410,10 +410,10 @@ class TestNewCohort:
         assert (alone["p_AD"] != expected["p_AD"]).sum() == N - 1
 
         ambiguous = variants["first"].str.translate(OTHER_STRAND) == variants["second"]
-        gone = variants.index == variants.index[self.used & ~ambiguous][0]
+        gone = variants.index.isin(variants.index[self.used & ~ambiguous][:5])  # over a tenth of the 40
         mixed = predict(other_codes[~gone], flipped(other, np.arange(len(codes)) % 3 == 0)[~gone])
         status = table(tmp_path / "out", "snps")["status"].value_counts()
-        assert (status["absent"], status["ambiguous, left out"]) == (1, (self.used & ambiguous).sum())
+        assert (status["absent"], status["ambiguous, left out"]) == (5, (self.used & ambiguous).sum())
         assert "ambiguous, left out" in (tmp_path / "out/report.html").read_text()
         assert mixed["flags"].str.contains("snp partly imputed").all()
         kept = ~gone & ~ambiguous
