@@ -15,10 +15,8 @@ from brainbraid.models.ensemble import WIDE, centred, columns_of, find_ensemble,
 from brainbraid.models.folds import Fold, Training
 from brainbraid.models.registry import estimator_class
 from brainbraid.models.search import Split, encode_split
-from brainbraid.models.stability import StabilitySelection
+from brainbraid.models.stability import INNER_SUBSAMPLES, StabilitySelection
 from brainbraid.models.subsets import among, positions, presence, restrict, restrict_training
-
-INNER_SUBSAMPLES = 50
 
 
 class AutoFusion(FusionClassifier):

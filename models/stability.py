@@ -16,6 +16,7 @@ from brainbraid.models.blocks import CLIP, CONFOUND, Bools, Floats, Ints, modali
 from brainbraid.models.transformer import FrameTransformer, read_columns
 
 LAMBDA_RATIOS = tuple(round(0.2 ** (step / 10), 4) for step in range(1, 11))
+INNER_SUBSAMPLES = 50  # in an inner fold, where selection only serves tuning
 # Problems to a matrix product. It is fixed, so that rounding cannot depend on the number of threads.
 _BATCH, _BATCH_CELLS = 125, 2**22
 

@@ -78,7 +78,7 @@ def find_tables(folder: Path, *, required: bool = True) -> dict[str, Path]:
 
 def recorded_genotypes(folder: Path) -> list[Path]:
     """Return the genotypes that ``group`` was given."""
-    described = read_versioned(folder / DESCRIPTION, "features") if (folder / DESCRIPTION).exists() else {}
+    described = _description(folder)
     return [Path(name) for name in described.get("genotypes", ())]
 
 
@@ -102,7 +102,7 @@ def read_features(
     modalities = [name for name in modalities or paths if name != SNP or not genotypes]
     if unknown := [name for name in modalities if name not in paths]:
         raise UsageError(f"{folder} has no modality {some(unknown)}. It has: {some(paths, 30)}.")
-    described = read_versioned(folder / DESCRIPTION, "features") if (folder / DESCRIPTION).exists() else {}
+    described = _description(folder)
     if not described.get("complete", True):
         raise DataError(f"The group run that wrote {folder} was interrupted. Run it again.")
     listing = find_participants_table(folder)
@@ -144,6 +144,10 @@ def read_features(
     for note in notes:
         log.warning(note)
     return FeatureFolder(people, X, present, recipes, notes, genotyped)
+
+
+def _description(folder: Path) -> dict[str, Any]:
+    return read_versioned(folder / DESCRIPTION, "features") if (folder / DESCRIPTION).exists() else {}
 
 
 def _read_modality(path: Path, modality: str) -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """What a study fits: its arms (models and baselines) and its partitions of people."""
 
-import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +12,7 @@ from brainbraid.models.evaluation import permute_labels
 from brainbraid.models.folds import deal_people
 from brainbraid.models.genetics.calls import SNP
 from brainbraid.models.registry import make_model
+from brainbraid.models.stability import INNER_SUBSAMPLES
 from brainbraid.pipeline.errors import UsageError
 from brainbraid.pipeline.people import levels
 from brainbraid.pipeline.study.covariates import encode_all
@@ -23,13 +23,10 @@ from brainbraid.workflows.cohort.snps import SnpChoice
 from brainbraid.workflows.cohort.workflow import Adjustment, Selection
 from brainbraid.workflows.fingerprint import code_version, fingerprint
 
-log = logging.getLogger(__name__)
-
 CONFOUNDS_ALONE = "only:confounds"
 PATTERN_ALONE = "only:missingness"
 UNADJUSTED = "unadjusted:"
 CONCATENATION = "ridge"
-INNER_SUBSAMPLES = 50
 
 
 @dataclass(frozen=True)

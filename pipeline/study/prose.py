@@ -8,10 +8,10 @@ import pandas as pd
 from brainbraid.models.evaluation import RESAMPLES
 from brainbraid.models.genetics.calls import SNP
 from brainbraid.models.registry import MODELS
+from brainbraid.models.stability import INNER_SUBSAMPLES
 from brainbraid.pipeline.study.plan import (
     CONCATENATION,
     CONFOUNDS_ALONE,
-    INNER_SUBSAMPLES,
     PATTERN_ALONE,
     UNADJUSTED,
     Plan,

@@ -43,8 +43,6 @@ class Fitted:
     probabilities: Floats
     """(held-out rows, classes)."""
     modality_importances: pd.Series
-    selected: list[str]
-    """The features that selection kept, of the modalities that it cut."""
     pipeline: Pipeline | None
     """Every fitted step, where nothing was held out."""
 
@@ -99,7 +97,7 @@ def _fit(fit: Fit, paths: list[Path]) -> Fitted:
     y, groups = cohort.y[outer.train.index], cohort.groups[outer.train.index]
     if not inner or not _learnable(outer, cohort):  # a rare modality that these people lack
         shares = np.bincount(y, minlength=n_classes) / len(y)
-        return Fitted(np.tile(shares, (len(outer.test), 1)), pd.Series(dtype=float), [], None)
+        return Fitted(np.tile(shares, (len(outer.test), 1)), pd.Series(dtype=float), None)
 
     steps = [("confounds", outer.adjuster)] if outer.adjuster else []
     if isinstance(model, AutoFusion):
@@ -114,11 +112,9 @@ def _fit(fit: Fit, paths: list[Path]) -> Fitted:
     probabilities = np.zeros((len(outer.test), n_classes))
     if len(outer.test):
         probabilities[:, model.classes_] = model.predict_proba(test)
-    summary = outer.selector.summary()
     return Fitted(
         probabilities,
         model.modality_importances_,
-        summary.index[summary["kept"]].tolist(),
         None if len(outer.test) else Pipeline([*steps, ("model", model)]),
     )
 

@@ -54,10 +54,6 @@ class Gradients:
         """Which volumes have a b-value but no direction. :func:`identify_volumes` settles them."""
         return ~self.reference & ~self.directed
 
-    def along_axes(self, affine: Array) -> Array:
-        """The (n, 3) vectors along the voxel axes of an image, as dipy takes them."""
-        return np.asarray(self.bvecs @ axes_of(affine))
-
     def shells(self) -> dict[int, Array]:
         """The indices of the directed volumes, by the mean b-value of their shell, lowest first."""
         order = np.flatnonzero(self.directed)
