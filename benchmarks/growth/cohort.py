@@ -19,7 +19,7 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
-from benchmarks.commands import measure
+from benchmarks.timing import measure
 from brainbraid.pipeline.participant import ParticipantRun
 from brainbraid.pipeline.receipts import draft_receipt, write_receipt
 from brainbraid.pipeline.records import ScanId, store

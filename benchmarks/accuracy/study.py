@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.commands import brainbraid
+from benchmarks.timing import brainbraid
 from brainbraid.models import make_model
 from brainbraid.models.blocks import modality_columns
 from brainbraid.models.folds import deal_people

@@ -14,7 +14,7 @@ import pandas as pd
 import torch
 from sklearn.cross_decomposition import CCA
 
-from benchmarks.deep_experiments import fit, read_cohort, show, split
+from benchmarks.accuracy.deep import fit, read_cohort, show, split
 from brainbraid.models import make_model
 from brainbraid.models.deep.generators import factor_cohort
 from brainbraid.models.deep.stack import one_thread
