@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from brainbraid.workflows.atlas import names_file
 from brainbraid.workflows.fingerprint import fingerprint
 
 if TYPE_CHECKING:
@@ -14,11 +15,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Kind:
+    """How to find and process one kind of scan."""
+
     datatype: str
-    """The BIDS folder of its derivatives."""
-    package: str
-    """The subpackage of ``workflows`` whose ``workflow`` module has ``init_<package>_wf``."""
-    method: int
+    """The BIDS folder of its scans and derivatives."""
+    builder: str
+    """``module:function`` under ``workflows``. The function takes ``scans``, and ``anatomy`` (None without a
+    T1w) if it is needed, and returns a workflow whose ``outputnode`` has a ``product``."""
+    method: int = 1
     """Raised whenever a release changes the measures so that old and new ones cannot be mixed."""
     arguments: Callable[["Acquisition"], dict[str, Any]] = lambda acquisition: {}
     """What the builder takes from the acquisition, beside its scans."""
@@ -27,13 +31,19 @@ class Kind:
     needs_anatomy: bool = True
     neutral: tuple[str, ...] = ()
     """Settings that do not change what a feature means."""
+    coarsest: float = 4.0
+    """The voxel size in mm over which ``check`` warns."""
+    seconds: tuple[float, float] = (60, 3.0)
+    """For any scan, and for each million of its values; rounded up from runs on one core."""
+    gigabytes: tuple[float, float] = (1, 0.05)
+    """Likewise."""
 
     @property
     def module(self) -> str:
-        return f"brainbraid.workflows.{self.package}.workflow"
+        return f"brainbraid.workflows.{self.builder.partition(':')[0]}"
 
     def build(self, **arguments: Any) -> Any:
-        return getattr(import_module(self.module), f"init_{self.package}_wf")(**arguments)
+        return getattr(import_module(self.module), self.builder.partition(":")[2])(**arguments)
 
     def recipe(self, settings: Any, acquisition: "Acquisition") -> dict[str, Any]:
         """Return what must be equal for two scans' features to be comparable."""
@@ -42,22 +52,36 @@ class Kind:
 
 
 KINDS = {
-    "T1w": Kind("anat", "anatomical", method=1, needs_anatomy=False),
+    "T1w": Kind(
+        "anat",
+        "anatomical.workflow:init_anatomical_wf",
+        method=1,
+        needs_anatomy=False,
+        coarsest=2.5,
+        seconds=(10, 1.5),
+        gigabytes=(0.8, 0.05),
+    ),
     "dwi": Kind(
         "dwi",
-        "diffusion",
+        "diffusion.workflow:init_diffusion_wf",
         method=1,
         arguments=lambda found: {"fieldmaps": found.fieldmaps, "preprocessed": found.preprocessed},
         neutral=("trackers", "random_seed", "save_tractograms"),
+        seconds=(15, 3.0),
+        gigabytes=(0.4, 0.03),
     ),
     "pet": Kind(
         "pet",
-        "pet",
+        "pet.workflow:init_pet_wf",
         method=1,
         arguments=lambda found: {"tracer": found.tracer},
         narrow=lambda settings, found: settings and settings.only_for(found.tracer),
+        coarsest=6.0,
+        seconds=(5, 0.3),
+        gigabytes=(0.6, 0.02),
     ),
 }
+"""By the BIDS suffix of their files, in the order in which a person's scans are processed."""
 
 
 def describe(settings: Any) -> dict[str, Any]:
@@ -68,7 +92,7 @@ def describe(settings: Any) -> dict[str, Any]:
 def plain_setting(value: Any) -> Any:
     """Return a setting as JSON data, with a file's fingerprint in place of its path."""
     if isinstance(value, Path):
-        names = value.with_name(value.name.removesuffix(".gz")).with_suffix(".tsv")  # of an atlas's regions
+        names = names_file(value)
         return f"file {fingerprint(value, names if names.exists() else None)}"
     return list(value) if isinstance(value, tuple) else value
 

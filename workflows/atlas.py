@@ -162,6 +162,11 @@ MIN_COVERAGE = 0.5
 RESOURCES = Path(__file__).with_name("resources")
 
 
+def names_file(labels: Path) -> Path:
+    """Say where BIDS keeps the names of a label image's regions: in the ``.tsv`` of the same name."""
+    return labels.with_name(labels.name.removesuffix(".gz")).with_suffix(".tsv")
+
+
 @cache
 def template() -> "Image":
     """Load the T1w template: 1 mm, RAS, brain only, from 0 to 1. It is shared, so do not write to it."""

@@ -28,7 +28,7 @@ class FieldMap:
 
 @dataclass(frozen=True)
 class Anatomy:
-    """The results of a T1w that other modalities build on, all on the T1w's grid."""
+    """The results of a T1w that other modalities build on. The images lie on its grid."""
 
     t1w: Path
     """Bias-corrected, skull still on."""
@@ -39,6 +39,8 @@ class Anatomy:
     """The 113 regions."""
     atlas_dk: Path
     """Desikan-Killiany and subcortical labels, by FreeSurfer's numbers."""
+    to_template: Path
+    """The map from its points to the template's, which ``Transform.load`` reads."""
 
 
 ANATOMY_FILES = {
@@ -47,5 +49,6 @@ ANATOMY_FILES = {
     "tissues": "desc-tissues_probseg.nii.gz",
     "atlas": "atlas-HO113_dseg.nii.gz",
     "atlas_dk": "atlas-DK_dseg.nii.gz",
+    "to_template": "from-T1w_to-template_mode-points_xfm.npz",
 }
 """The derivative that holds each field of :class:`Anatomy`."""

@@ -66,7 +66,8 @@ def test_a_healthy_brain_gives_every_result_on_its_own_grid(control):
     assert tuple(table(control, "t1_volume").index) == atlas.REGIONS
     for modality, rows in (("t1_volume", 113), ("t1_volume_dk", 97), ("t1_thickness", 68)):
         assert (table(control, modality) > 0).sum() == rows
-    images, scan = {key: load_image(file_of(control, key)) for key in ANATOMY_FILES}, brain()
+    images = {key: load_image(file_of(control, key)) for key in ANATOMY_FILES if key != "to_template"}
+    scan = brain()
     assert all(
         i.shape == scan.shape and np.allclose(i.affine, scan.affine, atol=1e-4) for i in images.values()
     )

@@ -17,6 +17,7 @@ from brainbraid.workflows.pet.timing import weigh_frames
 from brainbraid.workflows.pet.uptake import align_to_anatomy, measure_uptake
 from brainbraid.workflows.pet.workflow import init_pet_wf
 from brainbraid.workflows.products import Product
+from brainbraid.workflows.registration import Transform
 from brainbraid.workflows.scans import Anatomy, Scan, ScanError
 
 PERSON = draw_cohort(1, 0)[0]
@@ -41,7 +42,8 @@ def anatomy(head, tmp_path_factory):
         "atlas": sample(head.labels, points, order=0),
         "atlas_dk": sample(template_labels("DK"), points, order=0),
     }
-    return Anatomy(**{name: t1w.like(data).save(folder / f"{name}.nii") for name, data in arrays.items()})
+    paths = {name: t1w.like(data).save(folder / f"{name}.nii") for name, data in arrays.items()}
+    return Anatomy(**paths, to_template=Transform(head.linear).save(folder / "to_template.npz"))
 
 
 def simulated(head, folder, *, frames=1, severity=0, edit=lambda image: image):

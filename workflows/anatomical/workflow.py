@@ -21,8 +21,6 @@ from brainbraid.workflows.registration.grids import shrink
 from brainbraid.workflows.registration.transform import field_of_view
 from brainbraid.workflows.scans import ANATOMY_FILES, Scan, ScanError
 
-TO_TEMPLATE = "from-T1w_to-template_mode-points_xfm.npz"
-"""The derivative that :meth:`Transform.load` reads."""
 _SAME_HEAD = 0.6
 """The least registration quality between two runs, which share far more than two contrasts do."""
 
@@ -85,7 +83,7 @@ def register_template(t1w: Path, mask: Path, name_of_scan: str, folder: Path) ->
     """Find the map from the person to the template, and refuse a scan that does not fit it."""
     with _naming(name_of_scan):
         transform, verdict = fit_template(*_working_copy(load_image(t1w), mask))
-    light = transform.thinned(4).save(folder / TO_TEMPLATE)
+    light = transform.thinned(4).save(folder / ANATOMY_FILES["to_template"])
     about = {"Description": "Maps points of the T1w to the symmetric ICBM 2009a template"}
     return transform.save(folder / "full.npz"), Product((Derivative(light.name, light, about),)) + verdict
 

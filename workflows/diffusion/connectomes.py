@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from brainbraid.workflows.atlas import REGIONS
+from brainbraid.workflows.atlas import REGIONS, names_file
 from brainbraid.workflows.diffusion import tracking
 from brainbraid.workflows.diffusion.gradients import (
     Gradients,
@@ -175,7 +175,7 @@ def read_parcellation(path: Path) -> Parcellation:
         raise ScanError(
             f"{path.name}: expected 2 to {MAX_REGIONS} regions, found {len(present)}. Is it a label image?"
         )
-    table = path.with_name(path.name.removesuffix(".gz")).with_suffix(".tsv")
+    table = names_file(path)
     names: Mapping[int, str | int]
     if table.exists():
         names = _read_names(table)

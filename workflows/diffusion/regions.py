@@ -64,7 +64,7 @@ def place_atlases(
     if own:
         theirs, transform = read_parcellation(own[0]), found.transform
         if anatomy:
-            warp = register_to_template(t1w, contrast="t1", mask=brain.data).transform
+            warp = Transform.load(anatomy.to_template).inverse()
             transform = Transform(transform.matrix @ warp.matrix, warp.warp)
         names = {label: str(name) for label, name in theirs.names.items()}
         sources.append((atlas_name(own[0]), theirs.labels, names, transform))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from nipype import Workflow
 
+from brainbraid.workflows.atlas import names_file
 from brainbraid.workflows.diffusion.coherence import check_gradients
 from brainbraid.workflows.diffusion.denoising import denoise_runs
 from brainbraid.workflows.diffusion.merging import merge_runs, place_runs, track_motion
@@ -30,14 +31,7 @@ def init_diffusion_wf(
     convention. They lie in a space of their own, so they are registered to the T1w like any other.
     """
     correct = settings.correct and not preprocessed
-    own = (
-        ()
-        if settings.atlas is None
-        else (
-            settings.atlas,
-            settings.atlas.with_name(settings.atlas.name.removesuffix(".gz")).with_suffix(".tsv"),
-        )
-    )
+    own = () if settings.atlas is None else (settings.atlas, names_file(settings.atlas))
     inputs = ports(
         "inputnode", ["scans", "fieldmaps", "anatomy"], scans=scans, fieldmaps=fieldmaps, anatomy=anatomy
     )

@@ -10,6 +10,7 @@ from scipy import ndimage
 from brainbraid.workflows import atlas
 from brainbraid.workflows.diffusion.gradients import Gradients, write_gradients
 from brainbraid.workflows.images import Image
+from brainbraid.workflows.registration import Transform
 from brainbraid.workflows.scans import Anatomy, Scan
 
 
@@ -110,7 +111,8 @@ def anatomy(head, tmp_path_factory):
     affine = from_matvec(nib.eulerangles.euler2mat(0.1, 0, 0.15), [200, -90, 40]) @ t1w.affine
     maps = {"t1w": t1w.data, "mask": t1w.data > 0, "tissues": head.sharp.data, "atlas": labels.data}
     paths = {name: Image(data, affine).save(folder / f"{name}.nii") for name, data in maps.items()}
-    return Anatomy(**paths, atlas_dk=paths["atlas"])
+    to_template = Transform(t1w.affine @ np.linalg.inv(affine)).save(folder / "to_template.npz")
+    return Anatomy(**paths, atlas_dk=paths["atlas"], to_template=to_template)
 
 
 @pytest.fixture
