@@ -12,7 +12,7 @@ from pathlib import Path
 
 from brainbraid.pipeline.atomic import write_text
 from brainbraid.pipeline.discovery import find_acquisitions, list_participants
-from brainbraid.pipeline.discovery_freesurfer import find_subjects, subjects_dirs
+from brainbraid.pipeline.discovery.freesurfer import find_subjects, subjects_dirs
 from brainbraid.pipeline.errors import BrainbraidError, DataError, NothingMatchedError, UsageError
 from brainbraid.pipeline.kinds import KINDS
 from brainbraid.pipeline.locks import locked

@@ -149,7 +149,7 @@ def simulate(options: Options) -> None:
 
 
 def _participant_run(options: Options, people: int) -> "ParticipantRun":
-    from brainbraid.pipeline.discovery_freesurfer import recon_dir, subjects_dirs
+    from brainbraid.pipeline.discovery.freesurfer import recon_dir, subjects_dirs
     from brainbraid.pipeline.participant import ParticipantRun
     from brainbraid.workflows.anatomical.freesurfer.settings import find_freesurfer
     from brainbraid.workflows.diffusion.settings import DiffusionSettings
@@ -182,7 +182,7 @@ def _participant_run(options: Options, people: int) -> "ParticipantRun":
 
 
 def _which_scans(options: Options) -> dict[str, Any]:
-    from brainbraid.pipeline.discovery_filters import read_filters
+    from brainbraid.pipeline.discovery.filters import read_filters
 
     derivatives = tuple(folder.absolute() for folder in options.get("derivatives", ()))
     if absent := [folder for folder in derivatives if not folder.is_dir()]:

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from brainbraid.pipeline.discovery_freesurfer import subject_id
+from brainbraid.pipeline.discovery.freesurfer import subject_id
 from brainbraid.pipeline.records import Record, ScanId, clear_failure, last_success, note_failure, store
 from brainbraid.workflows.anatomical.freesurfer import stats
 from brainbraid.workflows.anatomical.freesurfer.settings import FreeSurferSettings

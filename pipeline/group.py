@@ -11,8 +11,8 @@ import pandas as pd
 from brainbraid.pipeline import freesurfer
 from brainbraid.pipeline.atomic import remove_drafts
 from brainbraid.pipeline.discovery import list_participants
-from brainbraid.pipeline.discovery_filters import Query, matches
-from brainbraid.pipeline.discovery_freesurfer import find_subjects
+from brainbraid.pipeline.discovery.filters import Query, matches
+from brainbraid.pipeline.discovery.freesurfer import find_subjects
 from brainbraid.pipeline.errors import DataError, NoInputError
 from brainbraid.pipeline.features import DESCRIPTION
 from brainbraid.pipeline.formats import read_versioned, write_versioned

@@ -1,6 +1,6 @@
 """The time and memory that work will take, estimated from the sizes of its inputs.
 
-The imaging rates are rounded up from runs on one core. Those of recon-all and the study are rough.
+Each kind of scan has its rates in ``KINDS``. Those of recon-all and the study are rough.
 """
 
 import math
@@ -9,17 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from brainbraid.pipeline.discovery import Acquisition
+from brainbraid.pipeline.kinds import KINDS
 from brainbraid.workflows.scans import Scan, ScanError
 
 PROCESS_GB = 0.6
 """A worker with its libraries loaded."""
 _COMPILING_SECONDS = 90
-_RATES = {
-    # seconds for any scan, seconds per million values, GB for any scan, GB per million values
-    "T1w": (10, 1.5, 0.8, 0.05),
-    "dwi": (15, 3.0, 0.4, 0.03),
-    "pet": (5, 0.3, 0.6, 0.02),
-}
 _SECONDS_PER_MILLION_SEEDS = 60
 _RECON_ALL_HOURS, _RECON_ALL_GB = 10, 16
 
@@ -40,7 +35,8 @@ def person_need(found: Sequence[Acquisition], diffusion: Any, recon_all: bool = 
     need = Need(_COMPILING_SECONDS, PROCESS_GB)
     for acquisition in found:
         millions = sum(map(_values, acquisition.scans)) / 1e6
-        seconds, seconds_each, gigabytes, gigabytes_each = _RATES[acquisition.kind]
+        kind = KINDS[acquisition.kind]
+        (seconds, seconds_each), (gigabytes, gigabytes_each) = kind.seconds, kind.gigabytes
         need += Need(seconds + seconds_each * millions, PROCESS_GB + gigabytes + gigabytes_each * millions)
         if acquisition.kind == "dwi":
             seeds = diffusion.seeds * len(diffusion.trackers) + 20 * (diffusion.hough_seeds or 0)

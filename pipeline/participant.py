@@ -15,7 +15,7 @@ from typing import Any
 from brainbraid.pipeline import freesurfer
 from brainbraid.pipeline.atomic import remove_drafts, write_text
 from brainbraid.pipeline.discovery import Acquisition, find_acquisitions, nearest_t1w
-from brainbraid.pipeline.discovery_freesurfer import find_subjects
+from brainbraid.pipeline.discovery.freesurfer import find_subjects
 from brainbraid.pipeline.errors import DISK_FULL
 from brainbraid.pipeline.kinds import KINDS, describe
 from brainbraid.pipeline.quality import write_participant_page

@@ -17,7 +17,7 @@ from brainbraid.pipeline.cluster import launchers, slurm
 from brainbraid.pipeline.cluster.history import JOBS, OUT_OF_MEMORY, OUT_OF_TIME, History, read_history
 from brainbraid.pipeline.cluster.scripts import Job, clock, write_submission
 from brainbraid.pipeline.cluster.settings import ClusterSettings
-from brainbraid.pipeline.discovery_freesurfer import find_subjects
+from brainbraid.pipeline.discovery.freesurfer import find_subjects
 from brainbraid.pipeline.errors import DataError, NothingMatchedError, UsageError
 from brainbraid.pipeline.features import recorded_genotypes
 from brainbraid.pipeline.locks import locked

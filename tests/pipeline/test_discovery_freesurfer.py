@@ -1,6 +1,6 @@
 import pytest
 
-from brainbraid.pipeline.discovery_freesurfer import find_subjects, recon_dir, subjects_dirs
+from brainbraid.pipeline.discovery.freesurfer import find_subjects, recon_dir, subjects_dirs
 from brainbraid.pipeline.errors import NoInputError
 
 

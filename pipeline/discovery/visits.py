@@ -1,4 +1,4 @@
-"""How far apart a participant's visits are."""
+"""How far apart a participant's visits are, and so which T1w serves a scan."""
 
 import csv
 import math
@@ -7,9 +7,31 @@ from collections.abc import Callable, Sequence
 from datetime import date
 from pathlib import Path
 
-from brainbraid.pipeline.discovery_files import labelled_folders
+from brainbraid.pipeline.discovery.acquisitions import Acquisition
+from brainbraid.pipeline.discovery.files import labelled_folders
 
 _Rows = list[dict[str, str]]
+
+
+def nearest_t1w(
+    bids: Path, acquisition: Acquisition, candidates: Sequence[Acquisition]
+) -> Acquisition | None:
+    """Choose the T1w for another scan: that of the same visit, else the nearest, else the earlier."""
+    usable = [
+        candidate
+        for candidate in candidates
+        if (candidate.kind, candidate.participant, candidate.problem)
+        == ("T1w", acquisition.participant, None)
+    ]
+    usable.sort(key=lambda candidate: (candidate.session or "", candidate.acq or ""))
+    same_visit = [candidate for candidate in usable if candidate.session == acquisition.session]
+    dated = [candidate for candidate in usable if candidate.session]
+    if same_visit or not dated or not acquisition.session:
+        return next(iter(same_visit or usable), None)
+    visits = sorted({acquisition.session, *(candidate.session or "" for candidate in dated)})
+    times = visit_times(bids, acquisition.participant, visits)
+    lags = [times[candidate.session or ""] - times[acquisition.session] for candidate in dated]
+    return dated[lags.index(min(lags, key=lambda lag: (abs(lag), lag)))]
 
 
 def visit_times(bids: Path, participant: str, sessions: Sequence[str]) -> dict[str, float]:

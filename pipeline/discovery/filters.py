@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from brainbraid.pipeline.discovery_files import read_json
+from brainbraid.pipeline.discovery.files import read_json
 from brainbraid.pipeline.errors import NoInputError, UsageError
+from brainbraid.pipeline.kinds import KINDS
 from brainbraid.workflows.scans import ScanError
 
 Query = Mapping[str, tuple[str | None, ...]]
 """The values allowed for each entity. ``None`` allows its absence, and ``"*"`` any value."""
 
-_KINDS = ("t1w", "dwi", "pet", "fmap")
 _OTHER_APPS_KINDS = ("t2w", "flair", "bold", "sbref", "roi", "asl", "mask")
 _SHORT_NAMES = {
     "subject": "sub",
@@ -40,12 +40,13 @@ def read_filters(path: Path) -> dict[str, Query]:
 def parse_filters(filters: Mapping[str, Any], source: str = "The filter") -> dict[str, Query]:
     """Check the queries, and bring them to short entity names and tuples of text."""
     queries: dict[str, Query] = {}
+    ours = [*map(str.lower, KINDS), "fmap"]
     for kind, query in filters.items():
-        if kind.lower() in _OTHER_APPS_KINDS:
+        if kind.lower() in _OTHER_APPS_KINDS and kind.lower() not in ours:
             continue
-        if kind.lower() not in _KINDS or not isinstance(query, Mapping):
+        if kind.lower() not in ours or not isinstance(query, Mapping):
             raise UsageError(
-                f"{source}: expected one of {', '.join(_KINDS)} with an object of entities, "
+                f"{source}: expected one of {', '.join(ours)} with an object of entities, "
                 f"but found {kind!r}: {query!r}."
             )
         parsed = {}

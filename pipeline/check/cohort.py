@@ -1,4 +1,4 @@
-"""Every problem of a cohort that shows in its names, headers, sidecars and tables. No voxel is read."""
+"""The problems of a cohort's tables and names, and those that show only between its scans."""
 
 import re
 from collections import Counter, defaultdict
@@ -7,24 +7,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from brainbraid.pipeline.check_scans import Problem, check_acquisition
+from brainbraid.pipeline.check.scans import Problem, check_acquisition
 from brainbraid.pipeline.discovery import (
-    DATATYPES,
     Acquisition,
     find_acquisitions,
     list_participants,
     nearest_t1w,
 )
-from brainbraid.pipeline.discovery_files import labelled_folders, read_json
-from brainbraid.pipeline.discovery_freesurfer import find_subjects, subjects_dirs
+from brainbraid.pipeline.discovery.files import labelled_folders, read_json
+from brainbraid.pipeline.discovery.freesurfer import find_subjects, subjects_dirs
 from brainbraid.pipeline.errors import BrainbraidError, NothingMatchedError
+from brainbraid.pipeline.kinds import KINDS
 from brainbraid.pipeline.people import find_participants_table, numbers, read_keys, read_people, some
 from brainbraid.pipeline.tables import open_table
 from brainbraid.workflows.anatomical.freesurfer.stats import read_stats
 from brainbraid.workflows.pet.settings import PetSettings, bare_tracer
 from brainbraid.workflows.scans import ScanError
-
-__all__ = ["Findings", "Problem", "check"]
 
 _LOOKS_USABLE = re.compile(r"(^|_)(t1w?|mprage|dwi|dti|pet)\.nii(\.gz)?$", re.IGNORECASE)
 _WINDOW_TOLERANCE = 600
@@ -153,8 +151,9 @@ def _check_names(bids: Path, label: str, found: Sequence[Acquisition]) -> Iterat
             suffix, folder = path.name.split(".")[0].rpartition("_")[2], path.parent.name
             if folder == "fmap" or (folder.startswith("ses-") and path.parent != visit):
                 continue
-            if _LOOKS_USABLE.search(path.name) and DATATYPES.get(suffix) != folder:
-                message = f"{path.name} is not used. BIDS names are anat/*_T1w, dwi/*_dwi and pet/*_pet."
+            if KINDS[suffix].datatype != folder if suffix in KINDS else _LOOKS_USABLE.search(path.name):
+                names = ", ".join(f"{kind.datatype}/*_{name}" for name, kind in KINDS.items())
+                message = f"{path.name} is not used. BIDS names are {names}."
                 yield Problem(label, path, "warning", message, "name")
             if suffix == "UNIT1" and not any((item.kind, item.session) == ("T1w", session) for item in found):
                 message = (
@@ -166,7 +165,7 @@ def _check_names(bids: Path, label: str, found: Sequence[Acquisition]) -> Iterat
 
 def _check_anatomy(bids: Path, own: Sequence[Acquisition], every: Sequence[Acquisition]) -> Iterator[Problem]:
     for found in own:
-        if found.kind == "T1w" or found.problem:
+        if not KINDS[found.kind].needs_anatomy or found.problem:
             continue
         t1w, path = nearest_t1w(bids, found, every), found.scans[0].path
         if t1w is None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 from pathlib import PurePosixPath
 
-from brainbraid.pipeline.discovery_files import BidsImage
+from brainbraid.pipeline.discovery.files import BidsImage
 from brainbraid.workflows.scans import FieldMap
 
 _NEEDS = {

@@ -12,6 +12,7 @@ import nibabel as nib
 import numpy as np
 
 from brainbraid.pipeline.discovery import Acquisition
+from brainbraid.pipeline.kinds import KINDS
 from brainbraid.workflows.diffusion.gradients import Gradients, join_gradients, read_gradients, require_tensor
 from brainbraid.workflows.images import Header, read_header
 from brainbraid.workflows.pet.settings import PetSettings
@@ -22,7 +23,6 @@ Severity = Literal["error", "warning"]
 
 _BRAIN_EXTENT = (125, 150, 105)
 """A field of view under this, in mm from left to right, back to front and bottom to top, cuts a brain."""
-_COARSEST = {"T1w": 2.5, "dwi": 4.0, "pet": 6.0}
 _ODF_DIRECTIONS = 15
 
 
@@ -70,7 +70,7 @@ def check_acquisition(
     runs = list(zip(found.scans, headers, strict=False))
     for scan, header in runs:
         note(scan, "warning", "field of view", *_field_of_view(scan, header))
-        note(scan, "warning", "voxel size", *_voxel_size(scan, header, _COARSEST[found.kind]))
+        note(scan, "warning", "voxel size", *_voxel_size(scan, header, KINDS[found.kind].coarsest))
         if found.kind == "T1w" and len(header.shape) > 3:
             note(scan, "error", "4D T1w", f"{scan.path.name} has the shape {header.shape}; a T1w is 3D.")
     try:
