@@ -1,24 +1,61 @@
 """Array work spread over the granted cores, with the same result on any number of them."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
 import numba
-from threadpoolctl import threadpool_limits
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from brainbraid.workflows.images import Array
 
 Result = TypeVar("Result")
 
 
 def each(function: Callable[..., Result], *arguments: Iterable[Any]) -> Iterator[Result]:
-    """Map in order. The function should spend its time in numpy or scipy, which release the GIL."""
-    with ThreadPoolExecutor(numba.get_num_threads()) as pool:
-        yield from pool.map(function, *arguments)
+    """Map in order on as many threads as numba is allowed, holding only a few results at a time.
+
+    The function should spend its time in numpy, scipy or a kernel, which release the GIL.
+    """
+    threads = numba.get_num_threads()
+    with one_blas_thread():
+        if threads == 1:
+            yield from map(function, *arguments)
+            return
+        with ThreadPoolExecutor(threads) as pool:
+            waiting: deque[Future[Result]] = deque()
+            for items in zip(*arguments, strict=True):
+                waiting.append(pool.submit(function, *items))
+                if len(waiting) > 3 * threads:
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
+
+
+def by_blocks(function: Callable[[slice], Array], count: int, size: int) -> Array:
+    """Compute the ``count`` rows of an array, at least one, in blocks of ``size``."""
+    blocks = [slice(first, min(first + size, count)) for first in range(0, count, size)]
+    result = np.empty(0)
+    for rows, block in zip(each(function, blocks), blocks, strict=True):
+        if block.start == 0:
+            result = np.empty((count, *rows.shape[1:]), rows.dtype)
+        result[block] = rows
+    return result
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Decorate a step. BLAS threads would compete with those of :func:`each`, and reorder sums."""
-    with threadpool_limits(1, "blas"):
+    with _pools().limit(limits=1, user_api="blas"):
         yield
+
+
+@cache
+def _pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (its own BLAS must be loaded to be found)
+
+    return ThreadpoolController()

@@ -1,27 +1,14 @@
-"""How the tracking code is compiled, cached and spread over threads.
-
-Kernels are serial, allocate nothing and release the GIL. Threads take fixed blocks of work whose
-results are gathered in order, so no result depends on the number of threads.
-"""
+"""How kernels are compiled and cached. They are serial, allocate nothing and release the GIL."""
 
 import hashlib
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-import numpy as np
 from numba.extending import register_jitable
-from threadpoolctl import ThreadpoolController
-
-from brainbraid.workflows.images import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _OPTIONS = {
     # Without reference counts, handing arrays to a helper costs nothing.
@@ -53,39 +40,6 @@ def kernel(function: Function) -> Function:
         digest.update(Path(path).read_bytes())
     function.__qualname__ = f"{function.__name__}_{digest.hexdigest()[:16]}"
     return cast(Function, numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function))
-
-
-def in_order(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Map on as many threads as numba is allowed, holding only a few results at a time."""
-    threads = numba.get_num_threads()
-    with _pools().limit(limits=1, user_api="blas"):
-        if threads == 1:
-            yield from map(function, items)
-            return
-        with ThreadPoolExecutor(threads) as pool:
-            waiting: deque[Future[Result]] = deque()
-            for item in items:
-                waiting.append(pool.submit(function, item))
-                if len(waiting) > 3 * threads:
-                    yield waiting.popleft().result()
-            while waiting:
-                yield waiting.popleft().result()
-
-
-def by_blocks(function: Callable[[slice], Array], count: int, size: int) -> Array:
-    """Compute the ``count`` rows of an array, at least one, in blocks of ``size``."""
-    blocks = [slice(first, min(first + size, count)) for first in range(0, count, size)]
-    result = np.empty(0)
-    for rows, block in zip(in_order(function, blocks), blocks, strict=True):
-        if block.start == 0:
-            result = np.empty((count, *rows.shape[1:]), rows.dtype)
-        result[block] = rows
-    return result
-
-
-@cache
-def _pools() -> ThreadpoolController:
-    return ThreadpoolController()
 
 
 def _parts(function: Callable[..., Any]) -> set[Callable[..., Any]]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from brainbraid.workflows.diffusion.tracking.compiled import in_order
+from brainbraid.workflows.diffusion.threads import each
 from brainbraid.workflows.diffusion.tracking.edges import EdgeCounter
 from brainbraid.workflows.diffusion.tracking.local import LocalModels
 from brainbraid.workflows.diffusion.tracking.loop import Tracker
@@ -87,13 +87,13 @@ def trace_network(
         shown = range(-first % stride, len(counts), stride)
         lines = [points[ends[seed] - counts[seed] : ends[seed]].copy() for seed in shown if counts[seed]]
         counts = counts[counts > 0]
-        return points, counts, lines, {key: each.count(points, counts) for key, each in counters.items()}
+        return points, counts, lines, {key: one.count(points, counts) for key, one in counters.items()}
 
-    links = {key: np.zeros((len(each.names),) * 2, np.int64) for key, each in counters.items()}
+    links = {key: np.zeros((len(one.names),) * 2, np.int64) for key, one in counters.items()}
     sample: list[Array] = []
     kept = steps = 0
     with tck_writer(tractogram) if tractogram else nullcontext() as write:
-        for points, counts, lines, found in in_order(trace_batch, range(0, seeds.count, size)):
+        for points, counts, lines, found in each(trace_batch, range(0, seeds.count, size)):
             kept += len(counts)
             steps += int(counts.sum()) - len(counts)
             sample += lines
@@ -119,5 +119,5 @@ def trace_network(
         "MinimumFA": settings.min_fa,
         **tracker.facts,
     }
-    matrices = {key: each.shares(links[key], kept) for key, each in counters.items()}
+    matrices = {key: one.shares(links[key], kept) for key, one in counters.items()}
     return Network(matrices, seeds.count, kept, steps, settings.step * steps / kept, sample, metadata)

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from brainbraid.workflows.diffusion.tracking.compiled import by_blocks, inline, kernel
+from brainbraid.workflows.diffusion.threads import by_blocks
+from brainbraid.workflows.diffusion.tracking.compiled import inline, kernel
 from brainbraid.workflows.diffusion.tracking.field import random_bits
 from brainbraid.workflows.diffusion.tracking.shells import Shell
 from brainbraid.workflows.images import Array

@@ -8,7 +8,8 @@ import numpy as np
 from dipy.reconst import dti
 
 from brainbraid.workflows.diffusion.gradients import Gradients
-from brainbraid.workflows.diffusion.tracking.compiled import by_blocks, inline
+from brainbraid.workflows.diffusion.threads import by_blocks
+from brainbraid.workflows.diffusion.tracking.compiled import inline
 from brainbraid.workflows.diffusion.tracking.field import (
     NOWHERE,
     Field,

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from brainbraid.workflows.diffusion.tracking.compiled import by_blocks, inline, kernel
+from brainbraid.workflows.diffusion.threads import by_blocks
+from brainbraid.workflows.diffusion.tracking.compiled import inline, kernel
 from brainbraid.workflows.diffusion.tracking.field import (
     Field,
     Matrix,
