@@ -1,24 +1,29 @@
 """The default model: an ensemble that is weighed anew for each pattern of modalities."""
 
 from collections.abc import Iterable, Sequence
-from itertools import starmap
-from typing import Any, Self
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-from sklearn.base import clone
 
-from brainbraid.models.base import ClassWeight, FusionClassifier, Grid, Settings, check_positive
+from brainbraid.models.base import ClassWeight, FusionClassifier, Settings, check_positive
 from brainbraid.models.blocks import Blocks, Floats
-from brainbraid.models.ensemble import WIDE, centred, columns_of, find_ensemble, member_weights, weigh
-from brainbraid.models.folds import Fold, Training
+from brainbraid.models.ensemble import (
+    WIDE,
+    Narrowed,
+    columns_of,
+    find_ensemble,
+    member_weights,
+    weigh,
+)
+from brainbraid.models.folds import Fold, Training, evidence_of
 from brainbraid.models.registry import estimator_class
-from brainbraid.models.search import Split, encode_split
 from brainbraid.models.stability import INNER_SUBSAMPLES, StabilitySelection
 from brainbraid.models.subsets import among, positions, presence, restrict, restrict_training
 
 
+@dataclass(eq=False, repr=False)
 class AutoFusion(FusionClassifier):
     """A weighted sum of the evidence of per-modality learners and of fusion models.
 
@@ -47,50 +52,34 @@ class AutoFusion(FusionClassifier):
         Each member's weight for someone who has every modality.
     """
 
-    def __init__(
-        self,
-        n_features: int = 200,
-        n_subsamples: int = 1000,
-        *,
-        ensemble: dict[str, Any] | None = None,
-        stable: Sequence[str] | None = None,
-        class_weight: ClassWeight = None,
-        device: str = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        self.n_features = n_features
-        self.n_subsamples = n_subsamples
-        self.ensemble = ensemble
-        self.stable = stable
-        self.class_weight = class_weight
-        self.device = device
-        self.random_state = random_state
+    selects_features = True
 
-    def tuned(
-        self, splits: Iterable[tuple[Split, Sequence[str]]], classes: NDArray[Any], stable: Sequence[str]
-    ) -> Self:
-        """An unfitted copy, tuned on inner splits that each come with their own stable columns.
-
-        They are taken one at a time, so a generator keeps only one wide split in memory.
-        """
-        folds = starmap(lambda split, own: (encode_split(self, split, classes), own), splits)
-        model: Self = clone(self).set_params(ensemble=find_ensemble(folds), stable=list(stable))
-        return model
+    n_features: int = 200
+    n_subsamples: int = 1000
+    _: KW_ONLY
+    ensemble: dict[str, Any] | None = None
+    stable: Sequence[str] | None = None
+    class_weight: ClassWeight = None
+    device: str = "auto"
+    random_state: int | None = 0
 
     def _tunable(self) -> list[str]:
         return ["ensemble"]
 
     def _check_settings(self) -> None:
-        check_positive(self, "n_features", "n_subsamples")
+        check_positive(self, "n_features", "n_subsamples", whole=True)
 
-    def _search(self, grid: Grid, folds: Sequence[Fold]) -> tuple[Settings, list[Floats]]:
-        subsamples = min(INNER_SUBSAMPLES, self.n_subsamples)
-        ensemble = find_ensemble((fold, self._select(fold.train, subsamples)) for fold in folds)
+    def _tune(self, folds: Iterable[Fold]) -> tuple[Settings, list[Floats]]:
+        narrowed = list(map(self._narrow, folds))
+        ensemble = find_ensemble(narrowed)
         evidence = weigh(ensemble, ensemble["evidence"], ensemble["present"]).sum(axis=1)
-        parts = np.split(evidence, np.cumsum([len(fold.test) for fold in folds])[:-1])
-        return {"ensemble": ensemble}, [
-            part + f.train.log_prior for part, f in zip(parts, folds, strict=True)
-        ]
+        parts = np.split(evidence, np.cumsum([len(own.fold.test) for own in narrowed])[:-1])
+        logits = [part + own.fold.train.log_prior for part, own in zip(parts, narrowed, strict=True)]
+        return {"ensemble": ensemble}, logits
+
+    def _narrow(self, fold: Fold) -> Narrowed:
+        subsamples = min(INNER_SUBSAMPLES, self.n_subsamples)
+        return Narrowed.of(fold, fold.stable or self._select(fold.train, subsamples))
 
     def _fit(self, data: Training) -> None:
         ensemble = self.settings_["ensemble"]
@@ -102,15 +91,13 @@ class AutoFusion(FusionClassifier):
             if own is None:
                 self.members_.append(None)
                 continue
-            model = estimator_class(member["model"])()
-            model.settings_ = member["settings"]
-            model._fit(own)
+            model = estimator_class(member["model"])()._fit_at(member["settings"], own)
             importances = model._importances(own)
             self.members_.append(
                 {
                     "model": model,
                     "columns": columns,
-                    "log_prior": own.log_prior,
+                    "log_prior": own.known_log_prior,
                     "importances": importances,
                 }
             )
@@ -129,10 +116,11 @@ class AutoFusion(FusionClassifier):
         evidence = np.zeros((len(blocks), len(self.members_), len(self.log_prior_)))
         for index, fitted in enumerate(self.members_):
             own = fitted and restrict(blocks, fitted["columns"])
-            if fitted and own and len(rows := np.flatnonzero(own.present.any(axis=1))):
+            if fitted and own and len(rows := np.flatnonzero(own.has_any)):
                 model = fitted["model"]
-                evidence[rows, index] = model._calibrate(model._logits(own.take(rows))) - fitted["log_prior"]
-        return centred(evidence)
+                logits = model._calibrate(model._logits(own.take(rows)))
+                evidence[rows, index] = evidence_of(logits, fitted["log_prior"])
+        return evidence
 
     def _importances(self, data: Training) -> Floats:
         """A member's share is its weight times the spread of its held-out evidence."""

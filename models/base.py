@@ -1,10 +1,10 @@
 """What every fusion classifier shares, so that a model is its mathematics and little else."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -56,9 +56,13 @@ class FusionClassifier(ClassifierMixin, BaseEstimator, ABC):
         The value used for each tunable setting.
     """
 
+    selects_features: ClassVar[bool] = False
+    """Whether it should see every column, and be told what selection kept through its setting `stable`."""
+
     class_weight: ClassWeight
     device: str
     random_state: int | None
+    settings_: Settings
 
     @abstractmethod
     def _fit(self, data: Training) -> None:
@@ -95,6 +99,12 @@ class FusionClassifier(ClassifierMixin, BaseEstimator, ABC):
         """A last correction of `_logits`, for models whose scores are not log probabilities."""
         return logits
 
+    def _fit_at(self, settings: Settings, data: Training) -> Self:
+        """Fit as a step of a search or of another model: at these settings, on rows already scaled."""
+        self.settings_ = settings
+        self._fit(data)
+        return self
+
     def _grid_logits(self, candidates: Sequence[Settings], folds: Sequence[Fold]) -> list[Floats]:
         """Per fold, the (candidates, rows, classes) logits of `fold.test`. Override to solve as one batch.
 
@@ -103,9 +113,7 @@ class FusionClassifier(ClassifierMixin, BaseEstimator, ABC):
         logits = [np.empty((len(candidates), len(fold.test), fold.train.n_classes)) for fold in folds]
         for fold, out in zip(folds, logits, strict=True):
             for index, settings in enumerate(candidates if len(fold.test) else ()):
-                model = clone(self).set_params(**settings)
-                model.settings_ = settings
-                model._fit(fold.train)
+                model = clone(self).set_params(**settings)._fit_at(settings, fold.train)
                 out[index] = model._logits(fold.test)
         return logits
 
@@ -119,6 +127,14 @@ class FusionClassifier(ClassifierMixin, BaseEstimator, ABC):
         logits = self._grid_logits(candidates, folds)
         best = int(np.argmin(self._held_out_losses(logits, folds)))
         return candidates[best], [per_fold[best] for per_fold in logits]
+
+    def _tune(self, folds: Iterable[Fold]) -> tuple[Settings, list[Floats]]:
+        """`_search` over the settings that were left at None. Override to take the folds one at a time."""
+        grid = {
+            name: values if getattr(self, name) is None else [getattr(self, name)]
+            for name, values in self.default_grid().items()
+        }
+        return self._search(grid, list(folds))
 
     def applies_to(self, X: Any) -> str | None:
         """The reason why this model has nothing of its own to offer on these columns, or None.
@@ -144,14 +160,9 @@ class FusionClassifier(ClassifierMixin, BaseEstimator, ABC):
         if has_names(X):
             self.feature_names_in_ = frame.columns.to_numpy(dtype=object)
 
-        self.settings_: Settings = {name: getattr(self, name) for name in self._tunable()}
+        self.settings_ = {name: getattr(self, name) for name in self._tunable()}
         if any(value is None for value in self.settings_.values()):
-            grid = {
-                name: values if self.settings_[name] is None else [self.settings_[name]]
-                for name, values in self.default_grid().items()
-            }
-            folds = _inner_folds(frame[blocks.has_any], data)
-            self.settings_ = self._search(grid, folds)[0]
+            self.settings_ = self._tune(_inner_folds(frame[blocks.has_any], data))[0]
         self._fit(data)
         self._name_importances(data, frame.columns.tolist())
         return self
@@ -253,17 +264,15 @@ def probabilities(logits: Floats, scored: Bools, log_prior: Floats, shift: Float
     return result
 
 
-def _inner_folds(frame: pd.DataFrame, data: Training) -> list[Fold]:
+def _inner_folds(frame: pd.DataFrame, data: Training) -> Iterator[Fold]:
     number = deal_people(data.y, data.groups, INNER_FOLDS, data.seed)
     if number.max() == 0:
         raise ValueError("Choosing settings takes two or more people, but all rows belong to one.")
-    folds = []
     for held_out in number == np.unique(number)[:, None]:
         encoder, kept = BlockEncoder(), ~held_out
         blocks = encoder.fit_encode(frame[kept])
         train = Training.of(blocks, data.y[kept], data.n_classes, data.groups[kept], data.device, data.seed)
-        folds.append(Fold.of(train, encoder, frame[held_out], data.y[held_out]))
-    return folds
+        yield Fold.of(train, encoder.encode(frame[held_out]), data.y[held_out])
 
 
 def _shares(values: Floats, names: Sequence[str], order: Sequence[str]) -> pd.Series:

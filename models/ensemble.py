@@ -4,17 +4,17 @@ An ensemble is plain data, so that it can be saved: its ``members`` and ``modali
 rows of the inner folds their ``evidence`` (rows, members, classes), modalities ``present`` and class ``y``.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from brainbraid.models.base import Settings, expand
+from brainbraid.models.base import expand
 from brainbraid.models.blocks import Bools, Floats, same_featured
 from brainbraid.models.calibration import best_calibrated
 from brainbraid.models.dual_ridge import DualRidge
-from brainbraid.models.folds import Fold
+from brainbraid.models.folds import Fold, evidence_of
 from brainbraid.models.registry import estimator_class
 from brainbraid.models.stacking import stack
 from brainbraid.models.subsets import (
@@ -28,44 +28,57 @@ from brainbraid.models.subsets import (
 Member = dict[str, Any]  # "model", "modalities" and, once tuned, "settings"
 
 WIDE = "DualRidge"
+WIDE_CANDIDATES = expand(DualRidge().default_grid())
 
 
-def find_ensemble(folds: Iterable[tuple[Fold, Sequence[str]]]) -> dict[str, Any]:
-    """Tune every member, and gather its evidence on the held-out rows of all folds."""
-    narrow: list[Fold] = []
-    candidates = expand(DualRidge().default_grid())
-    wide_scores: dict[str, dict[int, Floats]] = {}
-    for fold, stable in folds:
+@dataclass(frozen=True)
+class Narrowed:
+    """All that the members need of a fold, whose wide modalities are too large to keep."""
+
+    fold: Fold  # with only its stable columns
+    wide_scores: dict[str, Floats]  # the held-out scores of each wide modality on all of its features
+
+    @classmethod
+    def of(cls, fold: Fold, stable: Sequence[str]) -> Self:
         kept = among(fold.train.blocks.columns, stable)
-        for name, scores in _dense_scores(fold, kept, candidates).items():
-            wide_scores.setdefault(name, {})[len(narrow)] = scores
+        scores = {
+            name: DualRidge()._grid_logits(WIDE_CANDIDATES, [own])[0]
+            for name, columns in fold.train.blocks.columns.items()
+            if len(kept[name]) < len(columns) and (own := restrict_fold(fold, {name: columns}))
+        }
         train = replace(fold.train, blocks=restrict(fold.train.blocks, kept))
-        narrow.append(replace(fold, train=train, test=restrict(fold.test, kept)))
-        del fold  # before the next is made
+        return cls(replace(fold, train=train, test=restrict(fold.test, kept)), scores)
+
+
+def find_ensemble(folds: Sequence[Narrowed]) -> dict[str, Any]:
+    """Tune every member, and gather its evidence on the held-out rows of all folds."""
+    narrow = [own.fold for own in folds]
+    wide = list(dict.fromkeys(name for own in folds for name in own.wide_scores))
     modalities = sorted({name for fold in narrow for name in fold.train.blocks.columns})
 
     members, evidence = [], []
-    for member in _members(modalities, list(wide_scores), narrow[0].train.blocks.columns):
+    for member in _members(modalities, wide, narrow[0].train.blocks.columns):
         restricted = {
             k: restrict_fold(fold, columns_of(member, fold.train.blocks.columns))
             for k, fold in enumerate(narrow)
         }
         usable = {k: fold for k, fold in restricted.items() if fold}
+        if member["model"] == WIDE:
+            name = member["modalities"][0]
+            usable = {k: fold for k, fold in usable.items() if name in folds[k].wide_scores}
         if not sum(len(fold.test) for fold in usable.values()):
             continue
         if member["model"] == WIDE:
-            by_fold = wide_scores[member["modalities"][0]]
-            settings, logits = best_calibrated(
-                candidates, [by_fold[k] for k in usable], list(usable.values())
-            )
+            scores = [folds[k].wide_scores[name] for k in usable]
+            settings, logits = best_calibrated(WIDE_CANDIDATES, scores, list(usable.values()))
         else:
             model = estimator_class(member["model"])()
             settings, logits = model._search(model.default_grid(), list(usable.values()))
         parts = [np.zeros((len(fold.test), fold.train.n_classes)) for fold in narrow]
         for (k, fold), own_logits in zip(usable.items(), logits, strict=True):
-            parts[k][fold.scored] = own_logits - fold.train.log_prior
+            parts[k][fold.scored] = evidence_of(own_logits, fold.train.known_log_prior)
         members.append(member | {"settings": settings})
-        evidence.append(centred(np.concatenate(parts)))
+        evidence.append(np.concatenate(parts))
     y = np.concatenate([fold.y_test for fold in narrow])
     n_classes = narrow[0].train.n_classes
     return {
@@ -74,15 +87,6 @@ def find_ensemble(folds: Iterable[tuple[Fold, Sequence[str]]]) -> dict[str, Any]
         "evidence": np.stack(evidence, axis=1) if evidence else np.zeros((len(y), 0, n_classes)),
         "present": np.concatenate([presence(fold.test, modalities) for fold in narrow]),
         "y": y,
-    }
-
-
-def _dense_scores(fold: Fold, kept: Columns, candidates: Sequence[Settings]) -> dict[str, Floats]:
-    """The held-out scores of each wide modality on all of its features."""
-    return {
-        name: DualRidge()._grid_logits(candidates, [own])[0]
-        for name, columns in fold.train.blocks.columns.items()
-        if len(kept[name]) < len(columns) and (own := restrict_fold(fold, {name: columns}))
     }
 
 
@@ -118,11 +122,6 @@ def weigh(ensemble: Mapping[str, Any], evidence: Floats, present: Bools) -> Floa
     )
     weighted: Floats = evidence * weights[which.ravel(), :, None]
     return weighted
-
-
-def centred(evidence: Floats) -> Floats:
-    centred: Floats = evidence - evidence.mean(axis=-1, keepdims=True)
-    return centred
 
 
 def columns_of(member: Member, columns: Columns) -> dict[str, list[str]]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax
 
-from brainbraid.models.blocks import BlockEncoder, Blocks, Bools, Floats, Ints
+from brainbraid.models.blocks import Blocks, Bools, Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,11 @@ class Training:
         log_prior: Floats = np.log(counts / counts.sum())
         return log_prior
 
+    @property
+    def known_log_prior(self) -> Floats:
+        """`log_prior` for `evidence_of`: minus infinity for a class that is absent."""
+        return np.where(np.isin(np.arange(self.n_classes), self.y), self.log_prior, -np.inf)
+
 
 @dataclass(frozen=True)
 class Fold:
@@ -50,10 +55,10 @@ class Fold:
     test: Blocks  # the held-out rows that have a modality
     y_test: Ints  # their class codes
     scored: Bools  # which of all the held-out rows those are
+    stable: Sequence[str] | None = None  # see `search.Split`
 
     @classmethod
-    def of(cls, train: Training, encoder: BlockEncoder, X_test: Any, y_test: Ints) -> "Fold":
-        test = encoder.encode(X_test)
+    def of(cls, train: Training, test: Blocks, y_test: Ints) -> "Fold":
         scored = test.has_any
         return cls(train, test.take(scored), y_test[scored], scored)
 
@@ -64,6 +69,16 @@ def deal_people(y: Ints, groups: Ints, n_folds: int, seed: int) -> Ints:
     order = np.lexsort((np.random.default_rng(seed).permutation(len(first_row)), y[first_row]))
     fold: Ints = np.argsort(order)[person] % n_folds
     return fold
+
+
+def evidence_of(logits: Floats, known_log_prior: Floats) -> Floats:
+    """What a model's (..., classes) logits add to the class shares that it was trained on, centred.
+
+    It says nothing of a class that it never saw: that class may only have been spared the model's modality.
+    """
+    seen = np.isfinite(known_log_prior)
+    gain = logits - np.where(seen, known_log_prior, 0)
+    return np.where(seen, gain - gain[..., seen].mean(axis=-1, keepdims=True), 0)
 
 
 def held_out_loss(logits: Sequence[Floats], labels: Sequence[Ints]) -> Floats:

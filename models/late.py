@@ -9,9 +9,10 @@ from brainbraid.models.base import ClassWeight, Grid, Settings
 from brainbraid.models.blocks import Blocks, Floats
 from brainbraid.models.calibration import CalibratedClassifier, best_calibrated
 from brainbraid.models.coefficients import LinearClassifier
-from brainbraid.models.folds import Fold, Training
+from brainbraid.models.folds import Fold, Training, evidence_of
 from brainbraid.models.linear import Ridge, fit_ridge
 from brainbraid.models.proximal.batch import class_logits
+from brainbraid.models.subsets import restrict
 
 
 @dataclass(eq=False, repr=False)
@@ -48,7 +49,7 @@ class LateFusion(CalibratedClassifier, LinearClassifier):
             alone = _alone(data, name)
             ridge = fit_ridge(alone, _penalty_of(self.settings_["penalty"], name))
             weights.append(ridge.weights_)
-            intercepts.append(class_logits(ridge.intercept_) - alone.log_prior)
+            intercepts.append(evidence_of(class_logits(ridge.intercept_), alone.known_log_prior))
         self.weights_, self.intercept_ = np.hstack(weights), np.array(intercepts)
 
     def _logits(self, blocks: Blocks) -> Floats:
@@ -64,7 +65,7 @@ class LateFusion(CalibratedClassifier, LinearClassifier):
             settings, logits = Ridge()._search({"penalty": penalties}, alone)
             chosen[name] = settings["penalty"]
             for index, fold, own in zip(having, alone, logits, strict=True):
-                totals[index][fold.scored] += own - fold.train.log_prior
+                totals[index][fold.scored] += evidence_of(own, fold.train.known_log_prior)
         scores = [_mean(total, fold.test)[None] for total, fold in zip(totals, folds, strict=True)]
         return best_calibrated([{"penalty": chosen}], scores, folds)
 
@@ -80,8 +81,7 @@ def _mean(total: Floats, blocks: Blocks) -> Floats:
 
 
 def _only(blocks: Blocks, name: str) -> Blocks:
-    index = blocks.modalities.index(name)
-    return Blocks({name: blocks.columns[name]}, blocks.values[index], blocks.present[:, [index]])
+    return restrict(blocks, {name: blocks.columns[name]})
 
 
 def _alone(data: Training, name: str) -> Training:
@@ -90,6 +90,4 @@ def _alone(data: Training, name: str) -> Training:
 
 
 def _fold_alone(fold: Fold, name: str) -> Fold:
-    test = _only(fold.test, name)
-    rows = test.present[:, 0]
-    return Fold(_alone(fold.train, name), test.take(rows), fold.y_test[rows], rows)
+    return Fold.of(_alone(fold.train, name), _only(fold.test, name), fold.y_test)

@@ -62,10 +62,7 @@ class Lasso(PenalisedClassifier):
 
 def fit_ridge(data: Training, penalty: float) -> Ridge:
     """A ridge model as a step of another, on blocks that are already scaled."""
-    ridge = Ridge(penalty)
-    ridge.settings_ = {"penalty": penalty}
-    ridge._fit(data)
-    return ridge
+    return Ridge(penalty)._fit_at({"penalty": penalty}, data)
 
 
 def principal_axes(features: Tensor) -> Tensor:

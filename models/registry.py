@@ -9,75 +9,78 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from brainbraid.models.base import FusionClassifier
 
-# Class name -> its module in brainbraid.models. These are exported, and only these are saved and loaded.
-ESTIMATORS = {
-    "AutoFusion": "auto",
-    "DualRidge": "dual_ridge",
-    "BlockEncoder": "blocks",
-    "ConfoundRegression": "confounds",
-    "StabilitySelection": "stability",
-    "Ridge": "linear",
-    "Lasso": "linear",
-    "LateFusion": "late",
-    "NetworkMean": "networks",
-    "DiscriminativeFusion": "dfuse",
-    "BiLevelSelection": "bilevel",
-    "IncompleteMultiSource": "imsf",
-    "AlphaBeta": "alpha_beta",
-    "LatentSpaceEnsemble": "latent",
-    "SupportVectorMachine": "margins",
-    "MultipleKernelLearning": "margins",
-    "CanonicalCorrelation": "cca",
-    "KernelCanonicalCorrelation": "cca",
-    "CollectiveFactorization": "deep.factorization",
-    "InformationBottleneck": "deep.bottleneck",
-    "TeacherStudent": "deep.distillation",
-    "MultimodalNetwork": "deep.mdnn",
-    "TeacherFeatures": "deep.teacher_features",
-    "DeepCCA": "deep.autoencoders",
-    "StackedAutoencoder": "deep.autoencoders",
-}
-
 
 @dataclass(frozen=True)
 class Model:
     """What a name in ``--models`` stands for."""
 
-    estimator: str  # a key of ESTIMATORS
+    path: str  # of its class, under brainbraid.models
     summary: str
     settings: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def estimator(self) -> str:
+        """The name of its class."""
+        return self.path.rpartition(".")[2]
+
 
 MODELS: dict[str, Model] = {
-    "auto": Model("AutoFusion", "an ensemble of per-modality and fusion models, weighed on inner folds"),
-    "ridge": Model("Ridge", "ridge logistic regression on all features"),
-    "lasso": Model("Lasso", "sparse logistic regression on all features"),
-    "late": Model("LateFusion", "the mean logit of one ridge model per modality"),
-    "network-mean": Model("NetworkMean", "sparse logistic regression on the mean network"),
-    "dfuse": Model("DiscriminativeFusion", "sparse logistic regression on a learned mix of networks"),
-    "bilevel": Model("BiLevelSelection", "selects modalities, and features within them"),
-    "sparse-group-lasso": Model("BiLevelSelection", "the convex form of bilevel", {"convex": True}),
-    "group-lasso": Model("BiLevelSelection", "selects whole modalities", {"p": 2, "q": 2}),
-    "group-max": Model("BiLevelSelection", "selects whole modalities, evenly weighted", {"p": inf, "q": 1}),
-    "imsf": Model("IncompleteMultiSource", "one sparse model per pattern of modalities, on shared features"),
-    "alpha-beta": Model("AlphaBeta", "one sparse model per modality, mixed anew for each pattern"),
-    "latent-ensemble": Model("LatentSpaceEnsemble", "classifiers on a sparse latent space of all modalities"),
-    "latent-single": Model("LatentSpaceEnsemble", "the same with one classifier", {"n_classifiers": 1}),
-    "svm": Model("SupportVectorMachine", "a linear support vector machine on all features"),
-    "mkl": Model("MultipleKernelLearning", "a support vector machine on a learned mix of modalities"),
-    "cca": Model("CanonicalCorrelation", "ridge on what the modalities have in common"),
-    "kcca": Model("KernelCanonicalCorrelation", "the same with a Gaussian kernel"),
-    "cdmf": Model("CollectiveFactorization", "deep factors of people that all modalities share"),
-    "cmf": Model(
-        "CollectiveFactorization", "the shallow, linear cdmf", {"layers": (), "activation": "linear"}
+    "auto": Model("auto.AutoFusion", "an ensemble of per-modality and fusion models, weighed on inner folds"),
+    "ridge": Model("linear.Ridge", "ridge logistic regression on all features"),
+    "lasso": Model("linear.Lasso", "sparse logistic regression on all features"),
+    "late": Model("late.LateFusion", "the mean logit of one ridge model per modality"),
+    "network-mean": Model("networks.NetworkMean", "sparse logistic regression on the mean network"),
+    "dfuse": Model("dfuse.DiscriminativeFusion", "sparse logistic regression on a learned mix of networks"),
+    "bilevel": Model("bilevel.BiLevelSelection", "selects modalities, and features within them"),
+    "sparse-group-lasso": Model("bilevel.BiLevelSelection", "the convex form of bilevel", {"convex": True}),
+    "group-lasso": Model("bilevel.BiLevelSelection", "selects whole modalities", {"p": 2, "q": 2}),
+    "group-max": Model(
+        "bilevel.BiLevelSelection", "selects whole modalities, evenly weighted", {"p": inf, "q": 1}
     ),
-    "deep-ib": Model("InformationBottleneck", "codes that keep only what bears on the label"),
-    "distill": Model("TeacherStudent", "a student of teachers who also saw the incomplete people"),
-    "mdnn": Model("MultimodalNetwork", "a neural network with one branch per modality"),
-    "teacher-features": Model("TeacherFeatures", "a network on the features of one teacher per modality"),
-    "dcca": Model("DeepCCA", "logistic regression on deep canonical correlates"),
-    "dccae": Model("DeepCCA", "dcca whose codes also reconstruct", {"reconstruction": 1.0}),
-    "sae": Model("StackedAutoencoder", "logistic regression on the code of an autoencoder"),
+    "imsf": Model(
+        "imsf.IncompleteMultiSource", "one sparse model per pattern of modalities, on shared features"
+    ),
+    "alpha-beta": Model("alpha_beta.AlphaBeta", "one sparse model per modality, mixed anew for each pattern"),
+    "latent-ensemble": Model(
+        "latent.LatentSpaceEnsemble", "classifiers on a sparse latent space of all modalities"
+    ),
+    "latent-single": Model(
+        "latent.LatentSpaceEnsemble", "the same with one classifier", {"n_classifiers": 1}
+    ),
+    "svm": Model("margins.SupportVectorMachine", "a linear support vector machine on all features"),
+    "mkl": Model("margins.MultipleKernelLearning", "a support vector machine on a learned mix of modalities"),
+    "cca": Model("cca.CanonicalCorrelation", "ridge on what the modalities have in common"),
+    "kcca": Model("cca.KernelCanonicalCorrelation", "the same with a Gaussian kernel"),
+    "cdmf": Model(
+        "deep.factorization.CollectiveFactorization", "deep factors of people that all modalities share"
+    ),
+    "cmf": Model(
+        "deep.factorization.CollectiveFactorization",
+        "the shallow, linear cdmf",
+        {"layers": (), "activation": "linear"},
+    ),
+    "deep-ib": Model("deep.bottleneck.InformationBottleneck", "codes that keep only what bears on the label"),
+    "distill": Model(
+        "deep.distillation.TeacherStudent", "a student of teachers who also saw the incomplete people"
+    ),
+    "mdnn": Model("deep.mdnn.MultimodalNetwork", "a neural network with one branch per modality"),
+    "teacher-features": Model(
+        "deep.teacher_features.TeacherFeatures", "a network on the features of one teacher per modality"
+    ),
+    "dcca": Model("deep.autoencoders.DeepCCA", "logistic regression on deep canonical correlates"),
+    "dccae": Model("deep.autoencoders.DeepCCA", "dcca whose codes also reconstruct", {"reconstruction": 1.0}),
+    "sae": Model("deep.autoencoders.StackedAutoencoder", "logistic regression on the code of an autoencoder"),
+}
+_PARTS = (
+    "blocks.BlockEncoder",
+    "confounds.ConfoundRegression",
+    "dual_ridge.DualRidge",
+    "stability.StabilitySelection",
+)
+# Class name -> its module in brainbraid.models. These are exported, and only these are saved and loaded.
+ESTIMATORS = {
+    name: module
+    for module, _, name in (path.rpartition(".") for path in (*_PARTS, *(m.path for m in MODELS.values())))
 }
 
 

@@ -1,7 +1,8 @@
 """Choosing a model's settings on ready-made inner splits."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ class Split:
     X_test: pd.DataFrame
     y_test: NDArray[Any]
     groups: NDArray[Any] | None = None  # the person of each training row
+    # For a model that `selects_features`: the columns that selection kept. By default it selects them.
+    stable: Sequence[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -47,19 +50,30 @@ def encode_split(model: FusionClassifier, split: Split, classes: NDArray[Any]) -
     train = Training.of(
         blocks, y_train, len(classes), split.groups, resolve_device(model.device), model._seed()
     )
-    return Fold.of(train, encoder, split.X_test, y_test)
+    return replace(Fold.of(train, encoder.encode(split.X_test), y_test), stable=split.stable)
 
 
-def tune(model: FusionClassifier, splits: Sequence[Split]) -> Tuned:
-    """Search the model's default grid for the settings with the lowest held-out log loss."""
-    if not splits:
-        raise ValueError("tune needs at least one split, and was given none.")
+def tune(model: FusionClassifier, splits: Iterable[Split], classes: NDArray[Any] | None = None) -> Tuned:
+    """Choose the settings that were left at None, by the lowest held-out log loss.
+
+    Given the sorted `classes`, splits are taken one at a time, so a generator holds only one in memory.
+    """
     model._check_settings()
-    classes, _ = encode_labels(np.concatenate([y for split in splits for y in (split.y_train, split.y_test)]))
-    folds = [encode_split(model, split, classes) for split in splits]
-    settings, logits = model._search(model.default_grid(), folds)
-    held_out = [
-        probabilities(scores, fold.scored, fold.train.log_prior, model._class_shift(classes, fold.train.y))
-        for scores, fold in zip(logits, folds, strict=True)
-    ]
+    if classes is None:
+        splits = list(splits)
+        if not splits:
+            raise ValueError("tune needs at least one split, and was given none.")
+        classes, _ = encode_labels(np.concatenate([y for s in splits for y in (s.y_train, s.y_test)]))
+    finishers = []
+
+    def encode(split: Split) -> Fold:
+        fold = encode_split(model, split, classes)
+        shift = model._class_shift(classes, fold.train.y)
+        finishers.append(
+            partial(probabilities, scored=fold.scored, log_prior=fold.train.log_prior, shift=shift)
+        )
+        return fold
+
+    settings, logits = model._tune(map(encode, splits))
+    held_out = [finish(own) for finish, own in zip(finishers, logits, strict=True)]
     return Tuned(clone(model).set_params(**settings), settings, held_out, classes)

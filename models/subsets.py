@@ -21,6 +21,7 @@ def positions(columns: Columns) -> dict[str, int]:
 
 
 def among(columns: Columns, wanted: Iterable[str]) -> dict[str, list[str]]:
+    """The wanted columns of each modality, or all of them if it has none that is wanted."""
     kept = set(wanted)
     return {
         modality: [name for name in names if name in kept] or list(names)
@@ -52,8 +53,4 @@ def restrict_training(data: Training, columns: Columns) -> Training | None:
 
 def restrict_fold(fold: Fold, columns: Columns) -> Fold | None:
     train = restrict_training(fold.train, columns)
-    if train is None:
-        return None
-    test = restrict(fold.test, columns)
-    rows = np.asarray(test.present.any(axis=1))
-    return Fold(train, test.take(rows), fold.y_test[rows], rows)
+    return None if train is None else Fold.of(train, restrict(fold.test, columns), fold.y_test)

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,6 @@ from pydra.compose import python
 from pydra.engine.submitter import Submitter
 from sklearn.pipeline import Pipeline
 
-from brainbraid.models.auto import AutoFusion
 from brainbraid.models.blocks import Floats, split_column
 from brainbraid.models.registry import make_model
 from brainbraid.models.search import Split, tune
@@ -100,18 +100,16 @@ def _fit(fit: Fit, paths: list[Path]) -> Fitted:
         return Fitted(np.tile(shares, (len(outer.test), 1)), pd.Series(dtype=float), None)
 
     steps = [("confounds", outer.adjuster)] if outer.adjuster else []
-    if isinstance(model, AutoFusion):
-        splits = ((_split(cohort, *own.unselected(cohort)), own.train.columns.tolist()) for own in inner)
-        model = model.tuned(splits, np.unique(y), outer.train.columns.tolist())
-        train, test = outer.unselected(cohort)
+    split = partial(_split, cohort, every_column=model.selects_features)
+    model, whole = tune(model, map(split, inner), np.unique(y)).model, split(outer)
+    if model.selects_features:
+        model.set_params(stable=whole.stable)
     else:
-        model = tune(model, [_split(cohort, own.train, own.test) for own in inner]).model
-        train, test = outer.train, outer.test
         steps.append(("selection", outer.selector))
-    model.fit(train, y, groups)
+    model.fit(whole.X_train, y, groups)
     probabilities = np.zeros((len(outer.test), n_classes))
     if len(outer.test):
-        probabilities[:, model.classes_] = model.predict_proba(test)
+        probabilities[:, model.classes_] = model.predict_proba(whole.X_test)
     return Fitted(
         probabilities,
         model.modality_importances_,
@@ -131,5 +129,7 @@ def _learnable(matrices: Matrices, cohort: Cohort) -> bool:
     return len(np.unique(cohort.y[rows])) > 1
 
 
-def _split(cohort: Cohort, train: pd.DataFrame, test: pd.DataFrame) -> Split:
-    return Split(train, cohort.y[train.index], test, cohort.y[test.index], cohort.groups[train.index])
+def _split(cohort: Cohort, matrices: Matrices, every_column: bool) -> Split:
+    train, test = matrices.unselected(cohort) if every_column else (matrices.train, matrices.test)
+    y, stable = cohort.y, matrices.train.columns.tolist()
+    return Split(train, y[train.index], test, y[test.index], cohort.groups[train.index], stable)

@@ -92,6 +92,15 @@ def test_having_a_modality_is_no_evidence(name):
     assert abs(p[tested].mean() - p[~tested].mean()) < 0.1
 
 
+@pytest.mark.parametrize("name", ["auto", "late", "imsf", "alpha-beta", "ridge"])
+def test_a_class_that_was_spared_a_modality_is_not_ruled_out_by_it(name):
+    X, _ = planted_sources(240, n_noise=0, n_features=4, effect=0)
+    y = np.arange(240) % 3
+    X.loc[y == 2, X.columns.str.startswith("signal1")] = np.nan
+    p = make_model(name).fit(X, y).predict_proba(X)
+    np.testing.assert_allclose([p[y < 2].mean(axis=0), p[y == 2].mean(axis=0)], 1 / 3, atol=0.06)
+
+
 def tasks_of(patterns, y, overlap=False):
     X = pd.DataFrame(np.where(patterns, np.arange(len(y))[:, None], np.nan)).rename(columns="m{}:x".format)
     data = Training.of(BlockEncoder().fit_encode(X), np.asarray(y), 2, None, "cpu", 0)
@@ -154,6 +163,14 @@ def test_the_batched_search_agrees_with_separate_fits(name):
     for split, batched in zip(splits, tuned.probabilities, strict=True):
         separate = tuned.model.fit(split.X_train, split.y_train).predict_proba(split.X_test)
         np.testing.assert_allclose(batched, separate, atol=0.02)
+
+
+def test_tune_keeps_the_settings_that_were_given():
+    X, y = planted_sources(60)
+    model = make_model("cca").set_params(n_components=3)
+    tuned = tune(model, iter([Split(X[20:], y[20:], X[:20], y[:20])]))
+    assert tuned.settings["n_components"] == 3
+    assert tuned.settings["penalty"] in model.default_grid()["penalty"]
 
 
 def test_ridge_on_real_csf(shared):
