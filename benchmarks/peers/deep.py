@@ -1,65 +1,46 @@
-"""Speed of the deep models: stacked against one by one, CDMF at the paper's size, and DCCA beside cca-zoo."""
+"""Deep CCA beside cca-zoo's, and each deep model's stacked search beside the same fits one by one."""
 
-import argparse
 import logging
-import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
 from sklearn.cross_decomposition import CCA
 
-from benchmarks.accuracy.deep import fit, read_cohort, show, split
+from benchmarks.accuracy.deep import fit, read_cohort, split
+from benchmarks.timing import Bench, Cost, Versus, timed
 from brainbraid.models import make_model
-from brainbraid.models.deep.generators import factor_cohort
 from brainbraid.models.deep.stack import one_thread
 
 VIEWS = ("fou", "kar")  # Fourier and Karhunen-Loeve coefficients
+SEARCHED = ("mdnn", "deep-ib", "distill", "teacher-features", "dcca", "dccae", "sae")
 
 
-def timed(work: Callable[[], object]) -> tuple[float, object]:
-    start = time.perf_counter()
-    result = work()
-    return time.perf_counter() - start, result
+def rows(bench: Bench) -> Iterator[Versus]:
+    with one_thread():
+        yield canonical(bench)
+        yield stacking(bench)
 
 
-def stacking(data: Path, quick: bool) -> None:
-    X, y = read_cohort(data, "ad_csf", "diagnosis")
-    rows = []
-    for name in (
-        ("mdnn",) if quick else ("mdnn", "deep-ib", "distill", "teacher-features", "dcca", "dccae", "sae")
-    ):
-        fit(name, X, y, 0, max_epochs=1)
-        with one_thread():
-            stacked, single = (timed(partial(fit, name, X, y, 0, max_stack=size))[0] for size in (None, 1))
+def stacking(bench: Bench) -> Versus:
+    X, y = read_cohort(bench.data, "ad_csf", "diagnosis")
+    seconds, difference = [], 0.0
+    for name in SEARCHED[: 1 if bench.quick else None]:
         short = {"precision": "float64", "max_epochs": 3}
         together, alone = (fit(name, X, y, 0, max_stack=size, **short).predict_proba(X) for size in (None, 1))
-        rows.append(
-            {
-                "Model": name,
-                "Stacked, s": stacked,
-                "One by one, s": single,
-                "Ratio": f"{single / stacked:.1f}",
-            }
-            | {"Difference in probability, float64": f"{np.abs(together - alone).max():.0e}"}
-        )
-    show("A default search and fit on ad_csf (3 settings x 5 folds x 5 members), one thread", rows)
-
-
-def factorization(quick: bool) -> None:
-    X, y = factor_cohort(n=770, widths=(333, 6328, 600))
-    sizes = {"default (24 factors)": {}, "the paper's (162, then 90)": {"layers": (162,), "n_components": 90}}
-    show(
-        f"cdmf, 5 members: 770 people x (333 + 6,328 + 600) features, {torch.get_num_threads()} threads",
-        [
-            {"Size": name, "Seconds": timed(partial(fit, "cdmf", X, y, 0, **settings))[0]}
-            for name, settings in list(sizes.items())[: 1 if quick else 2]
-        ],
+        difference = max(difference, np.abs(together - alone).max())
+        seconds.append([timed(fit, name, X, y, 0, max_stack=size)[0].seconds for size in (None, 1)])
+    stacked, single = np.transpose(seconds)
+    return Versus(
+        f"Default searches of {len(seconds)} deep models, {len(y)} people, one thread",
+        Cost(stacked.sum()),
+        "The same fits one by one",
+        Cost(single.sum()),
+        f"Within {difference:.0e} in float64; the least gain is {min(single / stacked):.1f}",
     )
 
 
@@ -69,12 +50,10 @@ def held_out_correlation(train: list[np.ndarray], test: list[np.ndarray]) -> flo
     return float(sum(np.corrcoef(a, b)[0, 1] for a, b in zip(left.T, right.T, strict=True)))
 
 
-def our_dcca(
-    X: pd.DataFrame, y: np.ndarray, X_test: pd.DataFrame, seed: int, members: int
-) -> tuple[float, float]:
-    seconds, model = timed(partial(fit, "dcca", X, y, seed, n_members=members, input_noise=0.2))
-    first_member = (model.transform(rows).to_numpy()[:, : 2 * model.n_components] for rows in (X, X_test))
-    return seconds, held_out_correlation(*(np.hsplit(codes, 2) for codes in first_member))
+def our_dcca(X: pd.DataFrame, y: np.ndarray, X_test: pd.DataFrame, seed: int) -> tuple[float, float]:
+    cost, model = timed(fit, "dcca", X, y, seed, n_members=1, input_noise=0.2)
+    codes = (np.hsplit(model.transform(rows).to_numpy(), 2) for rows in (X, X_test))
+    return cost.seconds, held_out_correlation(*codes)
 
 
 def zoo_dcca(
@@ -108,7 +87,8 @@ def zoo_dcca(
     model, held = DCCA(ours.n_components, encoders, learning_rate=rate), len(X) // 5
     batches = DataLoader(MultiviewDataset([view[held:] for view in train]), 2 * ours.batch_size, shuffle=True)
     held_out = DataLoader(MultiviewDataset([view[:held] for view in train]), held)
-    trainer = Trainer(
+    trainer = partial(
+        Trainer,
         accelerator="cpu",
         max_epochs=200,
         callbacks=[
@@ -120,49 +100,26 @@ def zoo_dcca(
         enable_model_summary=False,
     )
     with warnings.catch_warnings(action="ignore"):
-        seconds = timed(partial(trainer.fit, model, batches, held_out))[0]
+        seconds = timed(trainer().fit, model, batches, held_out)[0].seconds
     codes = ([z.detach().numpy() for z in model(list(map(torch.tensor, views)))] for views in (train, test))
     return seconds, held_out_correlation(*codes)
 
 
-def canonical(data: Path, quick: bool) -> None:
-    X, y = read_cohort(data, "uci_mfeat", "digit")
+def canonical(bench: Bench) -> Versus:
+    X, y = read_cohort(bench.data, "uci_mfeat", "digit")
     X = X.loc[:, X.columns.str.startswith(VIEWS)]
-    runners = {
-        "dcca, one network and its classifier": partial(our_dcca, members=1),
-        "dcca, the default five (correlation of the first)": partial(our_dcca, members=5),
-    }
-    if find_spec("cca_zoo") and find_spec("lightning"):
-        runners |= {f"cca-zoo, learning rate {rate}": partial(zoo_dcca, rate=rate) for rate in (0.001, 0.01)}
-    else:
-        print("\ncca-zoo[deep] is not installed")
-    rows, draws = [], range(1 if quick else 5)
-    with one_thread():
-        for name, runner in runners.items():
-            results = []
-            for seed in draws:
-                X_train, X_test, y_train, _ = split(X, y, seed)
-                results.append(runner(X_train, y_train, X_test, seed))
-            seconds, correlations = np.transpose(results)
-            rows.append({"": name, "Median seconds": np.median(seconds), "Correlation": correlations.mean()})
-    show(
-        f"Held-out sum of 10 canonical correlations, two views of uci_mfeat, {len(draws)} splits, one thread",
-        rows,
+    draws = [(seed, *split(X, y, seed)) for seed in range(1 if bench.quick else 5)]
+
+    def score(runner: Callable[..., tuple[float, float]]) -> tuple[float, Cost]:
+        results = [runner(train, labels, test, seed) for seed, train, test, labels, _ in draws]
+        seconds, correlations = np.transpose(results)
+        return correlations.mean(), Cost(np.median(seconds))
+
+    job = f"One `dcca` network, two views of {len(y):,} digits, one thread"
+    ours, cost = score(our_dcca)
+    if not (find_spec("cca_zoo") and find_spec("lightning")):
+        return Versus(job, cost, "cca-zoo", None)
+    theirs, their_cost = max((score(partial(zoo_dcca, rate=r)) for r in (0.001, 0.01)), key=lambda s: s[0])
+    return Versus(
+        job, cost, "cca-zoo", their_cost, f"Held-out sum of ten correlations {ours:.2f} and {theirs:.2f}"
     )
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-    parser.add_argument("--quick", action="store_true")
-    arguments = parser.parse_args()
-    factorization(arguments.quick)
-    if not (arguments.data / "cohorts").is_dir():
-        print(f"\nThe other comparisons need the cohorts, which are not in {arguments.data}")
-        return
-    stacking(arguments.data, arguments.quick)
-    canonical(arguments.data, arguments.quick)
-
-
-if __name__ == "__main__":
-    main()

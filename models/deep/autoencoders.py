@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -176,3 +177,6 @@ class StackedAutoencoder(_UnsupervisedCodes):
 
     def _encoder(self, widths: list[int]) -> Network:
         return JointAutoencoder(widths, self.width, self.n_components)
+
+    def _known(self, present: Bools, units: int) -> Bools:
+        return np.ones((len(present), units), bool)

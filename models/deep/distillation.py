@@ -49,7 +49,7 @@ class StudentNetwork(BranchedNetwork):
 
     def loss(self, w: Weights, batch: Batch, targets: Targets) -> Tensor:
         logits = self.forward(w, batch).logits
-        losses = cross_entropy(logits, targets.y)
+        losses = cross_entropy(logits, targets)
         if batch.noise is not None and targets.soft is not None:
             # Up to a constant, the mean divergence from the teachers is the cross-entropy with their mean.
             mismatch = -(targets.soft.mT * log_probabilities(logits / self.temperature)).sum(dim=1)

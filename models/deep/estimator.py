@@ -13,9 +13,11 @@ from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from brainbraid.models.base import ClassWeight, FusionClassifier, Grid, Settings
+from brainbraid.models.base import ClassWeight, Grid, Settings
 from brainbraid.models.blocks import Blocks, Bools, Floats, as_frame, has_names
+from brainbraid.models.calibration import CalibratedClassifier
 from brainbraid.models.deep.network import Batch, Network, Output
+from brainbraid.models.deep.presence import presence_offsets, with_reduced_copies
 from brainbraid.models.deep.span import Bases, learn_bases, reduce, reduced_widths
 from brainbraid.models.deep.stack import FlatWeights, Member, Schedule, number_patterns, one_thread, train
 from brainbraid.models.folds import Fold, Training, deal_people
@@ -38,7 +40,7 @@ class Task:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class DeepClassifier(TransformerMixin, FusionClassifier, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class DeepClassifier(TransformerMixin, CalibratedClassifier, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Base of the deep classifiers. A subclass writes `_network`, and for several stages `_train` too.
 
     A fit is an ensemble. Each member holds out a different fifth of the people to decide when to stop, so
@@ -51,6 +53,9 @@ class DeepClassifier(TransformerMixin, FusionClassifier, auto_wrap_output_keys=N
     input_noise : float or None
         Standard deviation of the noise added to the standardised features in training. For a linear model
         this amounts to a ridge penalty. None chooses it by cross-validation.
+    calibration : sequence of float or None
+        A gain and an offset per class for the logits. Any search learns it from the held-out people; a fit
+        without a search leaves the logits as they are.
     n_members : int
         Networks in the ensemble.
     learning_rate, weight_decay, batch_size : float, float, int
@@ -66,6 +71,7 @@ class DeepClassifier(TransformerMixin, FusionClassifier, auto_wrap_output_keys=N
 
     width: int = 32
     input_noise: float | None = None
+    calibration: Sequence[float] | None = None
     n_members: int = 5
     learning_rate: float = 0.01
     weight_decay: float = 0.1
@@ -102,8 +108,15 @@ class DeepClassifier(TransformerMixin, FusionClassifier, auto_wrap_output_keys=N
         joint = torch.cat([output.joint.transpose(0, 1).flatten(1) for _, output in outputs]).numpy()
         return pd.DataFrame(joint, frame.index, [f"joint:{unit}" for unit in range(joint.shape[1])])
 
+    def _tunable(self) -> list[str]:
+        # A search for the calibration alone would multiply the cost of a fit by five.
+        return list(self.default_grid()) if self.calibration is None else super()._tunable()
+
+    def _calibrate(self, logits: Floats) -> Floats:
+        return super()._calibrate(logits) if "calibration" in self.settings_ else logits
+
     def _fit(self, data: Training) -> None:
-        self.state_ = self._train_all([data], [self.settings_])[0][0]
+        self.state_ = self._train_all([data], [{"input_noise": self.settings_["input_noise"]}])[0][0]
 
     def _logits(self, blocks: Blocks) -> Floats:
         return self._mean_logits(self.state_, blocks)
@@ -159,14 +172,17 @@ class DeepClassifier(TransformerMixin, FusionClassifier, auto_wrap_output_keys=N
         return learn_bases(blocks)
 
     def _members(self, data: Training, bases: Bases) -> Ensemble:
+        log_prior, data = data.log_prior, with_reduced_copies(data)
+        present, everyone = data.blocks.present, np.ones(len(data.y), bool)
         x = reduce(torch.from_numpy(data.blocks.matrix), data.blocks.widths, bases).numpy()
-        members, start = [], {"output.bias": data.log_prior}
+        offset = presence_offsets(present, data.y, everyone, log_prior)
+        members, start = [], {"output.bias": log_prior}
         for number in range(self.n_members):
             deal, part = divmod(number, _HELD_OUT)
             held = deal_people(data.y, data.groups, _HELD_OUT, data.seed + deal) == part
             rows = np.flatnonzero(~held), np.flatnonzero(held)
-            member = Member(x, data.blocks.present, data.y, *rows, (data.seed, number), start=start)
-            members.append(restrict(member, np.ones(len(x), bool)))
+            member = Member(x, present, data.y, *rows, (data.seed, number), log_prior, offset, start=start)
+            members.append(restrict(member, everyone))
         return members
 
     def _schedule(self, data: Training) -> Schedule:

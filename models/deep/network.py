@@ -59,6 +59,7 @@ class Targets:
 
     y: Tensor  # (members, rows) class codes
     share: Tensor  # (members, rows): each row's weight in the mean, 0 for padding
+    offset: Tensor  # (members, rows, classes): what the pattern of modalities says of the label
     soft: Tensor | None  # (members, rows, classes) probabilities from teachers
     clean: Tensor  # the batch's `x` before noise was added
 
@@ -88,7 +89,7 @@ class Network(ABC):
     def loss(self, w: Weights, batch: Batch, targets: Targets) -> Tensor:
         """One number per member: the objective while training, else the criterion for stopping."""
         output = self.forward(w, batch)
-        losses = cross_entropy(output.logits, targets.y)
+        losses = cross_entropy(output.logits, targets)
         return targets.mean(losses if batch.noise is None else losses + output.penalty)
 
     def unpack(self, flat: Tensor) -> dict[str, Tensor]:
@@ -148,5 +149,5 @@ def log_probabilities(logits: Tensor) -> Tensor:
     return logits.mT.log_softmax(dim=1)
 
 
-def cross_entropy(logits: Tensor, y: Tensor) -> Tensor:
-    return -log_probabilities(logits).gather(1, y.unsqueeze(1)).squeeze(1)
+def cross_entropy(logits: Tensor, targets: Targets) -> Tensor:
+    return -log_probabilities(logits + targets.offset).gather(1, targets.y.unsqueeze(1)).squeeze(1)

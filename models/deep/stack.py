@@ -38,6 +38,8 @@ class Member:
     train: Ints  # the rows to learn from
     held: Ints  # the rows that decide when to stop
     seed: tuple[int, ...]
+    log_prior: Floats  # (classes,), which its logits stand for where the features say nothing
+    offset: Floats  # (rows, classes), added to the logits in the loss; see `presence`
     input_noise: float = 0.0
     start: Mapping[str, Floats] = field(default_factory=dict)  # weights that do not start at random
     soft: Floats | None = None  # (rows, classes) probabilities to imitate
@@ -113,6 +115,7 @@ class _Table:
         present = np.concatenate([source.present for source in sources.values()])
         self._present, self._pattern = self.put(present * 1.0), self.put(number_patterns(present))
         self._y = self.put(np.concatenate([source.y for source in sources.values()]))
+        self._offset = self.put(_pad([member.offset for member in members]))
         self._input_noise = self.put(np.array([[[member.input_noise]] for member in members], np.float64))
         soft = [member.soft for member in members if member.soft is not None]
         self._soft = self.put(_pad(soft)) if soft else None
@@ -130,7 +133,9 @@ class _Table:
         )
         x = clean if noise is None else torch.addcmul(clean, self._input_noise[live], noise.normal(clean))
         soft = None if self._soft is None else self._soft[live[:, None], rows]
-        return Batch(x, present, pattern, noise), Targets(y, share, soft, clean)
+        return Batch(x, present, pattern, noise), Targets(
+            y, share, self._offset[live[:, None], rows], soft, clean
+        )
 
 
 def _train_stack(

@@ -18,8 +18,8 @@ class TeacherFeatures(TwoStageClassifier):
     """A network on the last hidden layers of one teacher per modality: T-DNN of Wang 2020, section 6.2.
 
     Each teacher is trained on everyone who has its modality. The paper fits the second network to complete
-    people only; here a missing modality gives zeros, and everyone is used. The parameters are those of
-    `DeepClassifier`.
+    people only; here a missing modality's units stand at their mean, and everyone is used. The parameters
+    are those of `DeepClassifier`.
     """
 
     def _network(self, widths: list[int], n_classes: int) -> Network:

@@ -11,6 +11,7 @@ from torch import Tensor
 from brainbraid.models.blocks import Bools, Floats
 from brainbraid.models.deep.estimator import Ensemble, Task, restrict, run, train_ensembles
 from brainbraid.models.deep.network import Network, Output
+from brainbraid.models.deep.presence import presence_offsets
 from brainbraid.models.deep.stack import FlatWeights
 
 Subset = tuple[int, ...]  # of the modalities, in order
@@ -49,13 +50,7 @@ def train_teachers(network: Network, subset: Subset, ensembles: list[Ensemble], 
     """Train `network`, whose inputs are the modalities of `subset`, for each of the ensembles."""
     sources = {id(ensemble[0].x): ensemble[0].x for ensemble in ensembles}
     x = {key: subset_columns(torch.from_numpy(a), task.widths, subset).numpy() for key, a in sources.items()}
-    narrowed = [
-        [
-            restrict(replace(m, x=x[id(m.x)], present=m.present[:, subset]), have_subset(m.present, subset))
-            for m in ensemble
-        ]
-        for ensemble in ensembles
-    ]
+    narrowed = [_narrow(ensemble, x[id(ensemble[0].x)], subset) for ensemble in ensembles]
     teachers = []
     for ensemble, weights in zip(narrowed, train_ensembles(network, narrowed, task.schedule), strict=True):
         logits = run(network, weights, torch.from_numpy(ensemble[0].x), ensemble[0].present).logits.numpy()
@@ -63,11 +58,19 @@ def train_teachers(network: Network, subset: Subset, ensembles: list[Ensemble], 
     return teachers
 
 
+def _narrow(ensemble: Ensemble, x: Floats, subset: Subset) -> Ensemble:
+    """The members with the columns `x` of a subset, on the people who have it."""
+    first = ensemble[0]
+    present, usable = first.present[:, subset], have_subset(first.present, subset)
+    offset = presence_offsets(present, first.y, usable, first.log_prior)
+    return [restrict(replace(member, x=x, present=present, offset=offset), usable) for member in ensemble]
+
+
 def _held_out_gain(logits: Floats, ensemble: Ensemble) -> tuple[float, Floats]:
     """The gain is over the class shares of the teacher's own people, who may be an easier group."""
     y = ensemble[0].y
     total, count = np.zeros((2, len(y)))
-    for log_p, member in zip(log_softmax(logits, axis=2), ensemble, strict=True):
+    for log_p, member in zip(log_softmax(logits + ensemble[0].offset, axis=2), ensemble, strict=True):
         total[member.held] += log_p[member.held, y[member.held]]
         count[member.held] += 1
     held_out = total / np.where(count > 0, count, np.nan)

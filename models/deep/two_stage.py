@@ -18,7 +18,7 @@ class Head(Network):
     """A linear classifier, behind one ReLU layer unless `hidden` is None."""
 
     def __init__(self, widths: Sequence[int], n_classes: int, hidden: int | None) -> None:
-        layout = layer("hidden", sum(widths), hidden) if hidden else {}
+        layout = layer("hidden", sum(widths), hidden, gain=0.3) if hidden else {}
         super().__init__(widths, layout | layer("output", hidden or sum(widths), n_classes, gain=0.1))
 
     def forward(self, w: Weights, batch: Batch) -> Output:
@@ -40,7 +40,11 @@ class TwoStageClassifier(DeepClassifier):
 
     @abstractmethod
     def _encode(self, state: State, x: Tensor, present: Bools) -> Tensor:
-        """(members, rows, units) features."""
+        """(members, rows, units) features, by default as many for each modality."""
+
+    def _known(self, present: Bools, units: int) -> Bools:
+        """(rows, units): the features that a row has. The others stand at their mean."""
+        return np.repeat(present, units // present.shape[1], axis=1)
 
     def _network(self, widths: list[int], n_classes: int) -> Network:
         return Head(widths, n_classes, None)
@@ -53,11 +57,15 @@ class TwoStageClassifier(DeepClassifier):
             state |= {"widths": task.widths, "n_classes": task.n_classes}
             first = distinct[key][0]
             codes = self._encode(state, torch.from_numpy(first.x), first.present).numpy()
-            spread = codes.std(axis=1, keepdims=True)
+            known = self._known(first.present, codes.shape[2])
+            spread = codes.std(axis=1, keepdims=True, where=known)
             # A unit that hardly ever fires must not be blown up to the size of the others.
             floor = 0.5 * spread.mean(axis=2, keepdims=True) + 1e-6
-            state |= {"mean": codes.mean(axis=1, keepdims=True), "scale": np.maximum(spread, floor)}
-            features[key] = list((codes - state["mean"]) / state["scale"])
+            state |= {
+                "mean": codes.mean(axis=1, keepdims=True, where=known),
+                "scale": np.maximum(spread, floor),
+            }
+            features[key] = list(known * (codes - state["mean"]) / state["scale"])
         on_features = [
             [replace(member, x=x) for member, x in zip(ensemble, features[id(ensemble[0].x)], strict=True)]
             for ensemble in ensembles
@@ -70,4 +78,5 @@ class TwoStageClassifier(DeepClassifier):
 
     def _forward(self, state: State, x: Tensor, present: Bools) -> Output:
         codes = (self._encode(state, x, present) - torch.tensor(state["mean"])) / torch.tensor(state["scale"])
+        codes = codes * torch.from_numpy(self._known(present, codes.shape[2]))
         return run(self._network([codes.shape[2]], state["n_classes"]), state["head"], codes, present)

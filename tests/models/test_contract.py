@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.base import clone, is_classifier
-from sklearn.metrics import log_loss
+from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.utils.estimator_checks import check_estimator
 
 import brainbraid.models
@@ -100,6 +100,28 @@ def test_scores_every_pattern_even_if_nobody_was_complete(name):
         assert np.isfinite(p).all()
     assert model.score(X, y) > 0.8
     np.testing.assert_allclose(model.predict_proba(X[:1] * np.nan)[0], np.exp(model.log_prior_))
+
+
+def given_by_diagnosis(n_people, shares, signal, seed):
+    """Everyone has the first modality, with this much signal. The others are noise, and follow the label."""
+    rng = np.random.default_rng(seed)
+    y = np.arange(n_people) % 2
+    columns = [f"{modality}:e:{j}" for modality, width in MODALITIES.items() for j in range(width)]
+    X = pd.DataFrame(rng.standard_normal((n_people, len(columns))), columns=columns)
+    X["net one:e:0"] += signal * y
+    X.loc[rng.random(n_people) >= np.take(shares, y), ~X.columns.str.startswith("net one")] = np.nan
+    return X, y
+
+
+@every_model
+@pytest.mark.parametrize("shares", [(0.15, 0.85), (0, 1)])
+def test_learns_from_the_features_and_not_from_who_has_them(name, shares):
+    model = cheap(name, **{"max_epochs": 30} if "max_epochs" in cheap(name).get_params() else {})
+    model.fit(*given_by_diagnosis(400, shares, 1.5, 0))
+    X, y = given_by_diagnosis(1000, (1, 1), 1.5, 1)
+    tested, untested = (model.predict_proba(rows)[:, 1] for rows in (X, X.filter(like="net one")))
+    assert abs(tested.mean() - untested.mean()) < 0.12  # to learn from the pattern would make it over 0.5
+    assert roc_auc_score(y, untested) > 0.65
 
 
 @every_model

@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 import torch
 from scipy.linalg import subspace_angles
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import brier_score_loss, roc_auc_score
+from sklearn.model_selection import StratifiedKFold
 
-from brainbraid.models import MODELS, load_model, make_model, save_model
+from brainbraid.models import MODELS, Split, load_model, make_model, save_model, tune
 from brainbraid.models.deep import generators, stack
 from brainbraid.models.deep.autoencoders import squared_correlation
 from brainbraid.models.deep.bottleneck import divergence_from_prior
@@ -17,6 +18,7 @@ from brainbraid.models.deep.distillation import StudentNetwork
 from brainbraid.models.deep.factorization import svd_start
 from brainbraid.models.deep.mdnn import BranchedNetwork
 from brainbraid.models.deep.network import Batch, Noise, Targets
+from brainbraid.models.deep.presence import presence_offsets
 from brainbraid.models.deep.stack import Member, Schedule, train
 from brainbraid.models.folds import Training
 from brainbraid.models.registry import ESTIMATORS
@@ -38,7 +40,9 @@ def small_problem():
     rng = np.random.default_rng(0)
     x = rng.standard_normal((60, 7))
     y = (x[:, 0] + rng.standard_normal(60) > 0).astype(np.intp)
-    member = Member(x, np.ones((60, 2), bool), y, np.arange(40), np.arange(40, 60), (0,))
+    member = Member(
+        x, np.ones((60, 2), bool), y, np.arange(40), np.arange(40, 60), (0,), np.zeros(2), np.zeros((60, 2))
+    )
     return BranchedNetwork([3, 4], 2, 6), member, Schedule(0.01, 0.1, 64, 1, 2, None, "float64", "cpu", 0)
 
 
@@ -142,6 +146,32 @@ def test_a_block_wider_than_the_cohort_is_learned_in_its_span(tmp_path):
     assert fitted.feature_importances_[7::2].mean() > 1.3 * fitted.feature_importances_[6::2].mean()
 
 
+def test_offsets_are_the_class_shares_of_each_common_pattern():
+    present = np.repeat([[1, 1], [1, 0], [0, 1]], 100, axis=0).astype(bool)
+    counts = np.array([[70, 20, 10], [10, 30, 60], [50, 50, 0]])
+    y = np.concatenate([np.repeat(np.arange(3), row) for row in counts])
+    log_prior = np.log([0.5, 0.3, 0.2])
+    shares = np.exp(presence_offsets(present, y, np.ones(300, bool), log_prior) + log_prior)[::100]
+    np.testing.assert_allclose(shares, counts / 100, atol=1e-3)
+    assert shares[2, 2] < 1e-15
+
+
+def test_a_search_tames_the_confidence_of_features_that_were_selected_by_chance():
+    rng = np.random.default_rng(0)
+    X, y = generators.as_modalities([rng.standard_normal((440, 2000))]), np.arange(440) % 2
+
+    def selected(rows):
+        return X.iloc[:, np.argsort(-np.abs((y[rows] - 0.5) @ X.to_numpy()[rows]))[:20]]
+
+    splits = []
+    for kept, held in StratifiedKFold(5).split(X[:40], y[:40]):
+        splits.append(Split(selected(kept).iloc[kept], y[kept], selected(kept).iloc[held], y[held]))
+    own = selected(np.arange(40))
+    raw, tuned = (m.fit(own[:40], y[:40]) for m in (model("mdnn"), tune(model("mdnn"), splits).model))
+    assert brier_score_loss(y[40:], raw.predict_proba(own[40:])[:, 1]) > 0.35
+    assert brier_score_loss(y[40:], tuned.predict_proba(own[40:])[:, 1]) < 0.28
+
+
 def test_bottleneck_divergence_matches_torch():
     mean, log_variance = torch.randn(2, 5, 3, generator=torch.Generator().manual_seed(0))
     code = torch.distributions.Normal(mean, (log_variance / 2).exp())
@@ -163,7 +193,9 @@ def test_student_loss_has_the_gradient_of_hintons():
     teachers = torch.tensor(rng.dirichlet(np.ones(3), (2, 9)))
     batch = Batch(x, torch.ones(1, 9, 1), y * 0, Noise(0))
     ours = network.loss(
-        network.unpack(flat), batch, Targets(y, torch.tensor(1 / 9), teachers.mean(0)[None], x)
+        network.unpack(flat),
+        batch,
+        Targets(y, torch.tensor(1 / 9), torch.zeros(3), teachers.mean(0)[None], x),
     )
     logits, functional = network.forward(network.unpack(flat), batch).logits[0], torch.nn.functional
     divergences = [functional.kl_div((logits / 3).log_softmax(1), t, reduction="batchmean") for t in teachers]
