@@ -7,11 +7,11 @@ import numpy as np
 from dipy.data import small_sphere
 from dipy.reconst.shm import sph_harm_ind_list
 
-from brainbraid.workflows.diffusion.threads import by_blocks
 from brainbraid.workflows.diffusion.tracking.cholesky import solve_packed
 from brainbraid.workflows.diffusion.tracking.shells import Shell, harmonics
 from brainbraid.workflows.diffusion.tracking.tensors import Tensors
 from brainbraid.workflows.images import Array
+from brainbraid.workflows.threads import by_blocks
 
 _TAU = 0.1
 """An amplitude under this share of the mean is penalised."""
