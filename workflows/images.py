@@ -93,7 +93,7 @@ class Header:
 
 def read_header(path: Path) -> Header:
     """Read an image's geometry without its voxels: the sform where it is set, else the qform."""
-    with _reading(path):
+    with reading(path):
         stat = path.stat()
         header = _remembered_header(path, stat.st_ino, stat.st_size, stat.st_ctime_ns)
     return replace(header, affine=header.affine.copy())
@@ -113,7 +113,7 @@ def load_image(path: Path, dtype: DTypeLike | None = np.float32) -> Image:
 
     ``dtype=None`` keeps the stored type, as labels need.
     """
-    with _reading(path):
+    with reading(path):
         image = nib.load(path)
         header = _header(image, path)
         with nib.openers.ImageOpener(path) as stream:
@@ -126,7 +126,8 @@ def load_image(path: Path, dtype: DTypeLike | None = np.float32) -> Image:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
+    """Turn whatever goes wrong in reading an image into a message about its file."""
     if path.is_symlink() and not path.exists():
         raise ScanError(f"{path.name} is a link to a file that is not there. Fetch it (datalad get).")
     try:

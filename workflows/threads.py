@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numba
@@ -14,6 +14,9 @@ from threadpoolctl import ThreadpoolController
 from brainbraid.workflows.images import Array
 
 Result = TypeVar("Result")
+
+_SMALLEST_SLAB = 200_000
+"""Fewer values take less time than starting a thread does."""
 
 
 def each(function: Callable[..., Result], *arguments: Iterable[Any]) -> Iterator[Result]:
@@ -26,7 +29,8 @@ def each(function: Callable[..., Result], *arguments: Iterable[Any]) -> Iterator
         if threads == 1:
             yield from map(function, *arguments)
             return
-        with ThreadPoolExecutor(threads) as pool:
+        # numba's count is kept by thread, so a call of this function inside ``function`` starts no more.
+        with ThreadPoolExecutor(threads, initializer=numba.set_num_threads, initargs=(1,)) as pool:
             waiting: deque[Future[Result]] = deque()
             for items in zip(*arguments, strict=True):
                 waiting.append(pool.submit(function, *items))
@@ -45,6 +49,17 @@ def by_blocks(function: Callable[[slice], Array], count: int, size: int) -> Arra
             result = np.empty((count, *rows.shape[1:]), rows.dtype)
         result[block] = rows
     return result
+
+
+def by_slabs(kernel: Callable[..., None], *arguments: Any) -> None:
+    """Have ``kernel(*arguments, first, last)`` fill those planes of its last argument, a slab to a thread."""
+    out = arguments[-1]
+    slabs = min(numba.get_num_threads(), len(out), out.size // _SMALLEST_SLAB)
+    if slabs < 2:
+        kernel(*arguments, 0, len(out))
+    else:
+        edges = [len(out) * slab // slabs for slab in range(slabs + 1)]
+        list(each(partial(kernel, *arguments), edges[:-1], edges[1:]))
 
 
 @contextmanager
