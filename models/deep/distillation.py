@@ -1,6 +1,5 @@
 """Learning from people with missing modalities, by a hierarchy of teachers."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
@@ -85,7 +84,8 @@ class _School:
         """The complete set of modalities, and the commonest other sets that people have."""
         present = self.ensemble[0].present
         everything = tuple(range(present.shape[1]))
-        counts = Counter(tuple(np.flatnonzero(row).tolist()) for row in present)
+        rows, sizes = np.unique(present, axis=0, return_counts=True)
+        counts = {tuple(np.flatnonzero(row).tolist()): size for row, size in zip(rows, sizes, strict=True)}
         common = sorted(counts.keys() - {everything}, key=lambda subset: (-counts[subset], subset))
         partial = [subset for subset in common if len(subset) > 1 and self.can_learn(subset)][:_MAX_PATTERNS]
         return [*partial, everything] if self.can_learn(everything) else partial

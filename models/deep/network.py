@@ -94,8 +94,8 @@ class Network(ABC):
 
     def unpack(self, flat: Tensor) -> dict[str, Tensor]:
         """Named views of (members, size) weights."""
-        parts = zip(self.layout.items(), flat.split(self._sizes, dim=1), strict=True)
-        return {name: part.unflatten(1, slot.shape) for (name, slot), part in parts}
+        parts = zip(self.layout.items(), flat.split_with_sizes(self._sizes, dim=1), strict=True)
+        return {name: part.view(-1, *slot.shape) for (name, slot), part in parts}
 
     def initial(self, rng: np.random.Generator, given: Mapping[str, Floats]) -> Floats:
         """One member's starting weights: random, but for those that are given."""

@@ -124,18 +124,22 @@ class _Table:
         dtype = self._dtype if array.dtype.kind == "f" else torch.int64
         return torch.tensor(array, dtype=dtype, device=self._device)
 
-    def take(self, live: Tensor, rows: Tensor, share: Tensor, noise: Noise | None) -> tuple[Batch, Targets]:
-        """The (members, rows) `rows` of the `live` members."""
-        flat = (rows + self._start[live]).flatten()
-        clean, present, pattern, y = (
-            array.index_select(0, flat).unflatten(0, rows.shape)
-            for array in (self._x, self._present, self._pattern, self._y)
-        )
-        x = clean if noise is None else torch.addcmul(clean, self._input_noise[live], noise.normal(clean))
-        soft = None if self._soft is None else self._soft[live[:, None], rows]
-        return Batch(x, present, pattern, noise), Targets(
-            y, share, self._offset[live[:, None], rows], soft, clean
-        )
+    def batches(
+        self, live: Tensor, rows: Tensor, size: int, share: Tensor, noise: Noise | None
+    ) -> Iterator[tuple[Batch, Targets]]:
+        """The (members, rows) `rows` of the `live` members, `size` at a time."""
+        flat, input_noise = rows + self._start[live], self._input_noise[live]
+        columns = [flat, self._present[flat], self._pattern[flat], self._y[flat]]
+        columns += [own[live[:, None], rows] for own in (self._offset, self._soft) if own is not None]
+        for chosen, present, pattern, y, offset, *soft in zip(
+            *(c.split(size, 1) for c in columns), strict=True
+        ):
+            clean = self._x.index_select(0, chosen.flatten()).view(*chosen.shape, -1)
+            x = clean if noise is None else torch.addcmul(clean, input_noise, noise.normal(clean))
+            yield (
+                Batch(x, present, pattern, noise),
+                Targets(y, share, offset, soft[0] if soft else None, clean),
+            )
 
 
 def _train_stack(
@@ -159,9 +163,9 @@ def _train_stack(
         order = table.put(
             np.array([_shuffle(members[i].train, steps * rows, streams[i]) for i in live.tolist()])
         )
-        for chosen in order.split(rows, dim=1):
+        for batch, targets in table.batches(index, order, rows, even_share, noise):
             leaf = weights.detach().requires_grad_()
-            loss = network.loss(network.unpack(leaf), *table.take(index, chosen, even_share, noise))
+            loss = network.loss(network.unpack(leaf), batch, targets)
             (gradient,) = torch.autograd.grad(loss.sum(), leaf)
             step += 1
             momentum.lerp_(gradient, 1 - _MOMENTUM)
@@ -171,7 +175,7 @@ def _train_stack(
             weights.addcmul_(momentum, torch.rsqrt(squares, out=gradient), value=-rate)
             average.lerp_(weights, (1 - _AVERAGING) / (1 - _AVERAGING**step))
 
-        held_out = table.take(index, held[index], held_share[index], None)
+        (held_out,) = table.batches(index, held[index], held.shape[1], held_share[index], None)
         losses = network.loss(network.unpack(average), *held_out).cpu().numpy()
         better = table.put(np.flatnonzero(losses < lowest[live]))
         best[index[better]] = average[better]
