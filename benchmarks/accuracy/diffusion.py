@@ -58,7 +58,7 @@ def motion_errors(run: Run, folder: Path) -> tuple[np.ndarray, np.ndarray]:
         )
         for row, pose in enumerate(poses)
     ]
-    moved = run.with_data(np.stack(volumes, axis=-1), folder / "moved.npy")
+    moved = run.with_data(np.stack(volumes, axis=-1), folder / "moved")
     before, after = (motion.head for motion in track_motion(denoised((run, moved), folder), True))
     expected = poses @ before
     errors = np.linalg.inv(expected @ np.linalg.inv(expected[0])) @ after @ np.linalg.inv(after[0])

@@ -1,7 +1,7 @@
 """A simulated diffusion scan: tubes of fibres, some crossing, in isotropic tissue."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -64,66 +64,79 @@ BUNDLES = (
     *_paired((-30, 24, -16), (-32, 6, -8), (-36, -2, -14), (-50, -2, -20)),
 )
 
-_SPACING = 3.5
-_DIRECTIONS = 24
+_DIFFUSIVITIES = np.array([0.85e-3, 0.72e-3, 3e-3, 1.5e-3])
+"""Of grey matter, white matter outside the bundles, fluid and muscle, in mm2/s."""
 _THINNING = 0.45
 
 
-def gradient_table() -> Gradients:
-    """Make two reference volumes and a spiral of directions at b = 1000."""
-    steps = np.arange(_DIRECTIONS) + 0.5
-    height, turn = steps / _DIRECTIONS, steps * np.pi * (3 - 5**0.5)
+def gradient_table(directions: int = 24, shells: tuple[int, ...] = (1000,), references: int = 2) -> Gradients:
+    """Make reference volumes and one spiral of directions, which are dealt to the shells in turn."""
+    count = directions * len(shells)
+    steps = np.arange(count) + 0.5
+    height, turn = steps / count, steps * np.pi * (3 - 5**0.5)
     width = np.sqrt(1 - height**2)
-    vectors = np.vstack([np.zeros((2, 3)), np.c_[width * np.cos(turn), width * np.sin(turn), height]])
-    return Gradients(np.where(vectors.any(axis=1), 1000.0, 0.0), vectors, np.ones(len(vectors)))
+    spiral = np.c_[width * np.cos(turn), width * np.sin(turn), height]
+    bvals = np.r_[np.zeros(references), np.tile(shells, directions)]
+    return Gradients(bvals, np.vstack([np.zeros((references, 3)), spiral]), np.ones(len(bvals)))
 
 
 def simulate_dwi(person: Person, head: Head, gradients: Gradients) -> tuple[Image, dict[str, Any]]:
     """Image the head a little off its T1w pose and slightly distorted, and return it with its sidecar."""
     rng = person.random("DWI")
-    voxels = grid(_SPACING, (168, 203, 161), CENTRE + np.array([0, 0, 3]))
-    pose = random_pose(rng, 2, 2)
-    distorted = voxels.data @ pose[:3, :3].T + pose[:3, 3]
-    shift = 3 * np.exp(-0.5 * (np.linalg.norm(voxels.data - (0, 30, -25), axis=-1) / 22) ** 2)
-    distorted[..., 1] += shift
-    points = head.to_template(distorted)
-    fluid, grey, white, muscle = (
-        head.at(ndimage.gaussian_filter(tissue, 0.5), points)
-        for tissue in (head.fluid, head.grey, head.white, head.muscle)
-    )
-
-    def decay(diffusivity: float | Array) -> Array:
-        return np.asarray(np.exp(-gradients.bvals * diffusivity), np.float32)
-
-    solid = grey + white > 0.05
-    share, fibres = _fibres(person, points[solid], gradients, (head.linear @ pose)[:3, :3])
-    tissue = 0.5 * grey[..., None] * decay(0.85e-3) + 0.38 * white[..., None] * decay(0.72e-3)
-    tissue[solid] = (1 - share[:, None]) * tissue[solid] + (0.5 * grey + 0.38 * white)[solid, None] * fibres
-    signal = tissue + fluid[..., None] * decay(3e-3) + 0.06 * muscle[..., None] * decay(1.5e-3)
-    signal *= 1 + np.gradient(shift, _SPACING, axis=1)[..., None]
+    voxels = grid(3.5, (168, 203, 161), CENTRE + np.array([0, 0, 3]))
+    scanned = ScannedHead(person, head, voxels, random_pose(rng, 2, 2), distortion=3)
+    signal = np.stack(list(map(scanned.volume, gradients.bvals, gradients.bvecs)), axis=-1)
     noisy = person.site.gain * rician(signal, 0.011 * person.site.noise, rng)
     sidecar = {"PhaseEncodingDirection": "j", "TotalReadoutTime": 0.03, "EchoTime": 0.08}
     return voxels.like(np.rint(noisy).astype(np.int16)), sidecar
 
 
-def _fibres(person: Person, points: Array, gradients: Gradients, to_template: Array) -> tuple[Array, Array]:
-    """Return the share of the tissue that bundles fill at each point, and their signal."""
-    rng = person.random("bundles")
-    share = np.zeros(len(points))
-    signal = np.zeros((len(points), len(gradients.bvals)))
-    for bundle in BUNDLES:
-        radius = (
-            bundle.radius * rng.normal(1, 0.03) * (1 - _THINNING * person.severity * bool(bundle.weakened))
+class ScannedHead:
+    """A head on a :func:`~.head.grid`, posed and displaced along y by up to ``distortion`` mm."""
+
+    def __init__(self, person: Person, head: Head, voxels: Image, pose: Array, distortion: float) -> None:
+        self._person, self._spacing = person, float(voxels.spacing[1])
+        self._from_template = np.linalg.inv((head.linear @ pose)[:3, :3])
+        distorted = voxels.data @ pose[:3, :3].T + pose[:3, 3]
+        shift = distortion * np.exp(-0.5 * (np.linalg.norm(voxels.data - (0, 30, -25), axis=-1) / 22) ** 2)
+        distorted[..., 1] += shift
+        points = head.to_template(distorted)
+        fluid, grey, white, muscle = (
+            head.at(ndimage.gaussian_filter(tissue, 0.5), points)
+            for tissue in (head.fluid, head.grey, head.white, head.muscle)
         )
-        tree, tangents = _centre_line(bundle)
-        distance, nearest = tree.query(points, distance_upper_bound=radius + _SPACING / 2)
-        inside = np.isfinite(distance)
-        filled = np.clip((radius - distance[inside]) / _SPACING + 0.5, 0, 1)
-        axes = tangents[nearest[inside]] @ np.linalg.inv(to_template).T
-        cosines = axes @ gradients.bvecs.T / np.linalg.norm(axes, axis=1, keepdims=True)
-        share[inside] += filled
-        signal[inside] += filled[:, None] * np.exp(-gradients.bvals * (0.35e-3 + 1.3e-3 * cosines**2))
-    return np.minimum(share, 1), signal / np.maximum(share, 1)[:, None]
+        self._solid = np.flatnonzero(grey + white > 0.05)
+        self._points = points.reshape(-1, 3)[self._solid]
+        pile_up = 1 + np.gradient(shift, self._spacing, axis=1).astype(np.float32)
+        self._water = np.stack([0.5 * grey, 0.38 * white, fluid, 0.06 * muscle]) * pile_up
+
+    def volume(self, b: float, direction: Array) -> Array:
+        """Compute the signal, free of noise, under one gradient."""
+        decays = np.exp(-b * _DIFFUSIVITIES).astype(np.float32)
+        signal = np.tensordot(decays, self._water, 1)
+        if b:
+            voxels, shares, axes = self.fibres
+            fibre = np.exp(-b * (0.35e-3 + 1.3e-3 * (axes @ direction) ** 2))
+            grey, white = self._water.reshape(4, -1)[:2, voxels]
+            change = shares * (grey * (fibre - decays[0]) + white * (fibre - decays[1]))
+            np.add.at(signal.reshape(-1), voxels, change.astype(np.float32))
+        return signal
+
+    @cached_property
+    def fibres(self) -> tuple[Array, Array, Array]:
+        """For each bundle in each voxel: the voxel's flat index, the share of its tissue, and the axis."""
+        rng, pieces = self._person.random("bundles"), []
+        for bundle in BUNDLES:
+            thinning = _THINNING * self._person.severity * bool(bundle.weakened)
+            radius = bundle.radius * rng.normal(1, 0.03) * (1 - thinning)
+            tree, tangents = _centre_line(bundle)
+            distance, nearest = tree.query(self._points, distance_upper_bound=radius + self._spacing / 2)
+            inside = np.isfinite(distance)
+            filled = np.clip((radius - distance[inside]) / self._spacing + 0.5, 0, 1)
+            pieces.append((self._solid[inside], filled, tangents[nearest[inside]] @ self._from_template.T))
+        voxels, filled, axes = map(np.concatenate, zip(*pieces, strict=True))
+        shares = filled / np.maximum(np.bincount(voxels, filled), 1)[voxels]
+        return voxels, shares, axes / np.linalg.norm(axes, axis=1, keepdims=True)
 
 
 @cache

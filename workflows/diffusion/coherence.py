@@ -9,11 +9,11 @@ from nibabel.affines import apply_affine
 from brainbraid.workflows.diffusion.gradients import Gradients
 from brainbraid.workflows.diffusion.masking import shrink
 from brainbraid.workflows.diffusion.runs import Run
-from brainbraid.workflows.diffusion.threads import one_blas_thread
 from brainbraid.workflows.diffusion.tracking.tensors import fit_tensors
 from brainbraid.workflows.images import Array, Image
 from brainbraid.workflows.products import Product
 from brainbraid.workflows.registration.grids import sample
+from brainbraid.workflows.threads import one_blas_thread
 
 CLEAR, SUSPECT = 5.0, 2.5
 """The t statistics at which a better table replaces the given one, and at which it is only reported."""
@@ -59,7 +59,7 @@ def judge_gradients(image: Image, gradients: Gradients, mask: Array, axes: Array
     inner = shrink(mask, image.spacing, 4.0)
     if inner.sum() < 1000:
         return None
-    tensors = fit_tensors(image.data[inner], gradients)
+    tensors = fit_tensors(image.data, inner.nonzero(), gradients)
     anisotropy = np.where(tensors.fa < 0.95, tensors.fa, 0)
     dyads = (tensors.principal[:, :, None] * tensors.principal[:, None, :]).reshape(-1, 9)
     field = np.zeros((*image.shape, 9), np.float32)

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +10,19 @@ import numpy as np
 import pandas as pd
 
 from brainbraid.workflows.atlas import REGIONS, names_file
-from brainbraid.workflows.diffusion import tracking
 from brainbraid.workflows.diffusion.gradients import (
     Gradients,
     identify_volumes,
     read_gradients,
     require_tensor,
 )
+from brainbraid.workflows.diffusion.series import read_series
 from brainbraid.workflows.diffusion.tracking.edges import EdgeCounter, Parcellation
 from brainbraid.workflows.diffusion.tracking.local import LocalModels
-from brainbraid.workflows.diffusion.tracking.networks import Network, trace_network
+from brainbraid.workflows.diffusion.tracking.networks import Network, prepare_tracker, trace_network
 from brainbraid.workflows.diffusion.tracking.settings import TRACKERS, TrackingSettings
 from brainbraid.workflows.diffusion.tracking.shells import Unsuitable
-from brainbraid.workflows.images import Array, Image, load_image
+from brainbraid.workflows.images import Array, Image, load_image, read_header
 from brainbraid.workflows.scans import ScanError
 
 MAX_REGIONS = 5000
@@ -79,10 +78,9 @@ def track_scan(
         tractograms.mkdir(parents=True, exist_ok=True)
     networks, skipped = {}, {}
     for name in dict.fromkeys(settings.trackers):
-        module = import_module(f"{tracking.__name__}.trackers.{name}")
         path = tractograms / f"{name}.tck" if tractograms else None
         try:
-            networks[name] = trace_network(module.prepare(models), models, counters, path)
+            networks[name] = trace_network(prepare_tracker(name, models), models, counters, path)
         except Unsuitable as reason:
             skipped[name] = f"{name} did not run: {reason}."
     fa, md, principal = (models.on_grid(values) for values in (tensors.fa, tensors.md, tensors.principal))
@@ -131,9 +129,9 @@ def build_connectomes(
     names = (trackers,) if isinstance(trackers, str) else tuple(trackers)
     chosen = TrackingSettings(trackers=names, seeds=seeds, edges=edges, **settings)
     dwi, labels = Path(dwi), Path(labels)
-    scan = load_image(dwi)
-    if scan.data.ndim != 4:
-        raise ScanError(f"{dwi.name}: expected a 4D diffusion scan, found the shape {scan.data.shape}.")
+    if len(shape := read_header(dwi).shape) != 4:
+        raise ScanError(f"{dwi.name}: expected a 4D diffusion scan, found the shape {shape}.")
+    scan = read_series(dwi)
     scanned = np.asarray(scan.data.any(axis=-1))
     if not scanned.any():
         raise ScanError(f"{dwi.name} holds only zeros. Convert it again.")

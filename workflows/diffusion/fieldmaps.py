@@ -35,6 +35,9 @@ def measured_field(fieldmap: FieldMap) -> tuple[Image, Image]:
             raise ScanError(f"{scans[key].path.name} and its magnitude image differ in shape.")
         return image.data
 
+    def radians(key: str) -> Array:
+        return values(key) if scans[key].metadata.get("Units") == "rad" else _radians(values(key))
+
     if "fieldmap" in scans:
         units = scans["fieldmap"].metadata.get("Units")
         if str(units).lower() not in _HZ_PER_UNIT:
@@ -42,10 +45,10 @@ def measured_field(fieldmap: FieldMap) -> tuple[Image, Image]:
         field = values("fieldmap") * _HZ_PER_UNIT[str(units).lower()]
     else:
         if "phasediff" in scans:
-            phase = _radians(values("phasediff"))
+            phase = radians("phasediff")
             first, second = (positive_field(scans["phasediff"], f"EchoTime{echo}") for echo in (1, 2))
         elif "phase1" in scans and "phase2" in scans:
-            phase = _radians(values("phase2")) - _radians(values("phase1"))
+            phase = radians("phase2") - radians("phase1")
             first, second = (positive_field(scans[f"phase{echo}"], "EchoTime") for echo in (1, 2))
         else:
             raise ScanError(f"{name} comes with no phasediff, pair of phases or fieldmap image.")

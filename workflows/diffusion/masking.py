@@ -1,4 +1,4 @@
-"""The brain in a diffusion scan."""
+"""The brain in a diffusion scan, and the filters that find it."""
 
 import numpy as np
 from scipy import ndimage
@@ -32,17 +32,33 @@ def local_mean(image: Image, weights: Array, sigma: float) -> Array:
     """The weighted mean within a Gaussian of ``sigma`` mm, which far from any weight is the overall mean."""
     total, weight = image.data * weights, weights.astype(np.float32)
     overall = total.sum() / weight.sum()
-    for axis, step in enumerate(image.spacing):
-        position = np.arange(image.shape[axis]) * step / sigma
-        kernel = np.exp(-0.5 * np.minimum((position[:, None] - position) ** 2, 40)).astype(np.float32)
-        total, weight = (np.tensordot(values, kernel, (0, 0)) for values in (total, weight))
+    positions = [
+        np.arange(count) * step / sigma for count, step in zip(image.shape, image.spacing, strict=True)
+    ]
+    kernels = [np.exp(-0.5 * np.minimum((x[:, None] - x) ** 2, 40)).astype(np.float32) for x in positions]
+    total, weight = separable(total, kernels), separable(weight, kernels)
     floor = 1e-3 * weight.max()
     return np.asarray((total + floor * overall) / (weight + floor), dtype=np.float32)
 
 
+def separable(values: Array, matrices: list[Array]) -> Array:
+    """Multiply each axis of a volume by its own matrix."""
+    for matrix in matrices:
+        values = np.tensordot(values, matrix, (0, 1))
+    return values
+
+
 def grow(mask: Array, spacing: Array, distance: float) -> Array:
     """Add the voxels within ``distance`` mm of a mask."""
-    return np.asarray(ndimage.distance_transform_edt(~mask, spacing) <= distance) if mask.any() else mask
+    # Squared distances, axis by axis. Looking no further than needed is much faster than scipy's transform.
+    squares = np.where(mask, np.float32(0), np.float32(np.inf))
+    for axis, step in enumerate(spacing):
+        before, after = (np.moveaxis(values, axis, 0) for values in (squares.copy(), squares))
+        for shift in range(1, int(distance / step) + 1):
+            further = before + np.float32((shift * step) ** 2)
+            np.minimum(after[shift:], further[:-shift], out=after[shift:])
+            np.minimum(after[:-shift], further[shift:], out=after[:-shift])
+    return np.asarray(squares <= np.float32(distance**2))
 
 
 def shrink(mask: Array, spacing: Array, distance: float) -> Array:

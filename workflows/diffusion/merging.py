@@ -13,11 +13,12 @@ from brainbraid.workflows.diffusion.masking import brain_mask, grow
 from brainbraid.workflows.diffusion.motion import Motion, estimate_motion
 from brainbraid.workflows.diffusion.resampling import Placement, correct_volumes
 from brainbraid.workflows.diffusion.runs import Run, anatomical_volumes
+from brainbraid.workflows.diffusion.series import map_series, mean_of, store_series
 from brainbraid.workflows.diffusion.susceptibility import Echo, estimate_distortion
-from brainbraid.workflows.diffusion.threads import one_blas_thread
-from brainbraid.workflows.images import Array, Image, load_image
+from brainbraid.workflows.images import Array, Image, load_image, read_header
 from brainbraid.workflows.products import Product
 from brainbraid.workflows.scans import Anatomy, FieldMap, ScanError
+from brainbraid.workflows.threads import each, one_blas_thread
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,11 @@ class CleanScan:
     """The mean reference."""
     noise: float | None
     """The standard deviation of the noise before denoising, where that was estimated."""
+
+    def image(self) -> Image:
+        """The 4D image, mapped from its file."""
+        grid = read_header(self.b0)
+        return Image(map_series(self.dwi, grid.shape), grid.affine)
 
     def brain(self) -> Array:
         """The brain mask."""
@@ -94,23 +100,28 @@ def merge_runs(
                 raise ScanError(
                     f"{run.name} and {first.name} hardly overlap, so they cannot be merged. Leave one out."
                 )
-            values *= _gain(blocks[0][both], tables[0], values[both], table)
+            values *= _gain(blocks[0], tables[0], values, table, both)
         blocks.append(values)
         tables.append(table)
     gradients = join_gradients(tables)
-    data = np.zeros((*grid.shape, len(gradients)), np.float32, order="F")
     inside = np.zeros(grid.shape, bool)
     inside[region] = covered
-    for row, values in enumerate(values for block in blocks for values in block.T):
-        data[..., row][inside] = values[covered]
-    mask = brain_mask(grid.like(data[..., anatomical_volumes(gradients)].mean(axis=3))) & inside
+
+    def unpack(values: Array) -> Array:
+        volume = np.zeros(grid.shape, np.float32)
+        volume[region] = values * covered
+        return volume
+
+    dwi = store_series(folder / "dwi", each(unpack, (values for block in blocks for values in block)))
+    data = map_series(dwi, grid.shape)
+    mask = brain_mask(grid.like(mean_of(data, anatomical_volumes(gradients)))) & inside
     # Away from the brain nothing was resampled, but the scanner did look there.
     clean = CleanScan(
-        grid.like(data).save(folder / "dwi.nii"),
+        dwi,
         gradients,
         grid.like(mask).save(folder / "mask.nii.gz"),
         grid.like(inside | ~region).save(folder / "covered.nii.gz"),
-        grid.like(data[..., gradients.reference].mean(axis=3)).save(folder / "b0.nii"),
+        grid.like(mean_of(data, np.flatnonzero(gradients.reference))).save(folder / "b0.nii"),
         first.noise,
     )
     shells = ", ".join(f"{len(rows)} at b = {b}" for b, rows in gradients.shells().items())
@@ -145,10 +156,11 @@ def motion_table(runs: tuple[Run, ...], motions: tuple[Motion, ...]) -> pd.DataF
     return pd.concat(frames, ignore_index=True)
 
 
-def _gain(first: Array, first_table: Gradients, values: Array, table: Gradients) -> float:
+def _gain(first: Array, first_table: Gradients, values: Array, table: Gradients, voxels: Array) -> float:
     """The factor that gives a run the first's brightness, judged at the lowest b-value that they share."""
     for b in np.unique(table.bvals):
         mine, theirs = np.abs(table.bvals - b) <= 0.03 * b, np.abs(first_table.bvals - b) <= 0.03 * b
         if theirs.any():
-            return float(np.median(first[:, theirs].mean(axis=1)) / np.median(values[:, mine].mean(axis=1)))
+            target, own = (np.median(some.mean(axis=0)[voxels]) for some in (first[theirs], values[mine]))
+            return float(target / own)
     return 1.0

@@ -1,20 +1,21 @@
 """Head motion and eddy currents within a run."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import partial
 
 import numpy as np
 from nibabel.affines import apply_affine
-from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from brainbraid.workflows.diffusion.gradients import Gradients, axes_of
 from brainbraid.workflows.diffusion.masking import grow, local_mean, shrink
 from brainbraid.workflows.diffusion.runs import anatomical_volumes
-from brainbraid.workflows.diffusion.threads import each
+from brainbraid.workflows.diffusion.series import empty_series
 from brainbraid.workflows.images import Array, Image
 from brainbraid.workflows.registration import Transform, register
+from brainbraid.workflows.registration.grids import blur, convolve, pull, sample
+from brainbraid.workflows.threads import each
 
 _RADIUS = 60.0
 """Rotations and shears are solved for as the displacement, in mm, that they cause at this radius."""
@@ -47,12 +48,13 @@ def estimate_motion(image: Image, gradients: Gradients, mask: Array, phase_axis:
     references. Eddy fields grow with the gradient, so the part that all volumes of a shell share is found by
     regression on the gradient, and is removed too.
     """
+    image, mask = _thinned(image, mask)
     frame = _Frame(image, mask, phase_axis)
     rigid = _Frame(image, mask, None)
     groups = [
         rows for rows in (np.flatnonzero(gradients.reference), *gradients.shells().values()) if len(rows)
     ]
-    head, eddy = Motion.none(len(gradients)).head, Motion.none(len(gradients)).eddy
+    head, eddy = astuple(Motion.none(len(gradients)))
     means = []
     for rows in groups:
         volumes, directions = [image.data[..., row] for row in rows], gradients.bvecs[rows]
@@ -78,7 +80,7 @@ def realigned(image: Image, motion: Motion, rows: Array) -> Iterator[Array]:
 
     def undo(row: int) -> Array:
         matrix = np.linalg.inv(image.affine) @ motion.eddy[row] @ motion.head[row] @ image.affine
-        return np.asarray(ndimage.affine_transform(image.data[..., row], matrix, order=1, mode="nearest"))
+        return pull(image.data[..., row], image.shape, matrix, extend=True)
 
     return each(undo, rows)
 
@@ -100,6 +102,20 @@ def world_gradient(image: Image) -> Array:
     """The (x, y, z, 3) change per mm along the world axes."""
     to_world = np.linalg.inv(image.affine[:3, :3]).astype(np.float32)
     return np.asarray(np.stack(list(np.gradient(image.data)), axis=-1) @ to_world)
+
+
+def _thinned(image: Image, mask: Array) -> tuple[Image, Array]:
+    """A fine scan with no more voxels than the last level compares, and its mask."""
+    steps = np.maximum(np.floor(_LEVELS[-1][1] / image.spacing + 0.01), 1).astype(int)
+    if (steps == 1).all():
+        return image, mask
+    box, rows = tuple(slice(None, None, step) for step in steps), range(image.data.shape[3])
+    grid = image.like(mask).crop(box)
+    data = empty_series(grid.shape, len(rows))
+    sigma = 0.42 * np.sqrt(steps**2 - 1)
+    for row, volume in enumerate(each(lambda row: blur(image.data[..., row], sigma), rows)):
+        data[..., row] = volume[box]
+    return grid.like(data), grid.data
 
 
 class _Frame:
@@ -135,18 +151,24 @@ class _Lattice:
         )
         self.grid = image.like(frame.mask).crop(self.box)
         self.inside = grow(self.grid.data, self.grid.spacing, 2 * sigma + 3)
-        self.points = apply_affine(self.grid.affine, np.argwhere(self.inside))
+        self.points = apply_affine(self.grid.affine, np.argwhere(self.inside)).astype(np.float32)
 
     def smooth(self, volume: Array) -> Array:
-        return np.asarray(ndimage.gaussian_filter(volume, self.sigma, mode="nearest", truncate=3))
+        reaches = (3 * self.sigma + 0.5).astype(int)
+        offsets = [
+            np.arange(-reach, reach + 1) / sigma for reach, sigma in zip(reaches, self.sigma, strict=True)
+        ]
+        return convolve(volume, [np.exp(-0.5 * offset**2) for offset in offsets])
 
     def sample(self, volume: Array, matrix: Array) -> tuple[Array, Array]:
         """The values where a matrix takes the points, and weights that fade at the field of view's edge."""
-        matrix = np.linalg.inv(self.frame.image.affine) @ matrix
-        voxels = matrix[:3, :3] @ self.points.T + matrix[:3, 3:]
-        depth = np.minimum(voxels, np.array(volume.shape)[:, None] - 1 - voxels) / self.sigma[:, None]
-        values = ndimage.map_coordinates(volume, voxels, order=1, mode="nearest")
-        return values, np.clip(depth.min(axis=0) - 0.5, 0, 1)
+        moved = Image(volume, np.linalg.solve(matrix, self.frame.image.affine))
+        middle = (np.array(volume.shape)[:, None] - 1) / 2
+        to_voxels = np.linalg.inv(moved.affine)[:3]
+        to_voxels[:, 3:] -= middle
+        scaled, room = ((values / self.sigma[:, None]).astype(np.float32) for values in (to_voxels, middle))
+        depth = room - np.abs(scaled[:, :3] @ self.points.T + scaled[:, 3:])
+        return sample(moved, self.points, extend=True), np.clip(depth.min(axis=0) - 0.5, 0, 1)
 
     def columns(self, volume: Array) -> Array:
         """How a volume's values at the points change with each parameter."""
@@ -208,12 +230,12 @@ def _align_shell(volumes: list[Array], directions: Array, frame: _Frame) -> Arra
         for _ in range(15):
             motion = frame.motion(parameters)
             samples = list(each(lattice.sample, smoothed, motion.eddy @ motion.head))
-            values = np.array([sample[0] for sample in samples])
-            seen = np.min([sample[1] for sample in samples], axis=0)
+            values = np.array([row for row, _ in samples])
+            seen = np.min([row for _, row in samples], axis=0)
             mean = values.mean(axis=0)
             step = np.zeros_like(parameters)
             for part in parts:
-                residuals = part @ (values - mean)
+                residuals = part.astype(np.float32) @ (values - mean)
                 weights = seen / _floored(lattice.blur((residuals**2).mean(axis=0), 4.0))
                 step += _solve(lattice.less_gain(columns, mean, weights), columns, residuals)
             parameters -= step

@@ -11,7 +11,6 @@ from brainbraid.workflows import atlas
 from brainbraid.workflows.diffusion.connectomes import read_parcellation
 from brainbraid.workflows.diffusion.masking import grow
 from brainbraid.workflows.diffusion.merging import CleanScan
-from brainbraid.workflows.diffusion.threads import one_blas_thread
 from brainbraid.workflows.diffusion.tracking.tensors import fit_tensors
 from brainbraid.workflows.images import Array, Image, load_image
 from brainbraid.workflows.products import Derivative, Product
@@ -23,6 +22,7 @@ from brainbraid.workflows.registration import (
     resample_labels,
 )
 from brainbraid.workflows.scans import Anatomy
+from brainbraid.workflows.threads import one_blas_thread
 
 BUILT_IN = "HO113"
 _WELL_COVERED = 0.9
@@ -117,8 +117,8 @@ def _to_template(clean: CleanScan) -> Registration:
 
     Unlike a b0, it is free of the coil's shading and shows the white matter.
     """
-    dwi, mask = load_image(clean.dwi), clean.brain()
-    tensors = fit_tensors(dwi.data[mask], clean.gradients)
+    dwi, mask = clean.image(), clean.brain()
+    tensors = fit_tensors(dwi.data, mask.nonzero(), clean.gradients)
     fluid = np.clip(tensors.md / np.median(tensors.md) - 1, 0, 1.5) / 1.5
     likeness = np.zeros(dwi.shape, np.float32)
     likeness[mask] = 0.25 * fluid + (1 - fluid) * (0.6 + 0.4 * np.clip((tensors.fa - 0.1) / 0.3, 0, 1))

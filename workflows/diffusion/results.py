@@ -13,14 +13,15 @@ from brainbraid.workflows.diffusion.merging import CleanScan, motion_table
 from brainbraid.workflows.diffusion.motion import Motion
 from brainbraid.workflows.diffusion.regions import BUILT_IN, Regions
 from brainbraid.workflows.diffusion.runs import Run, anatomical_volumes
+from brainbraid.workflows.diffusion.series import write_series
 from brainbraid.workflows.diffusion.settings import DiffusionSettings
-from brainbraid.workflows.diffusion.threads import each
 from brainbraid.workflows.diffusion.tracking.edges import Parcellation
 from brainbraid.workflows.figures import mosaic
 from brainbraid.workflows.images import load_image
 from brainbraid.workflows.products import Derivative, Figure, Product
 from brainbraid.workflows.registration import resample, resample_labels
 from brainbraid.workflows.scans import ScanError
+from brainbraid.workflows.threads import each
 
 MAX_STEP = 3.0
 """A scan is flagged if its mean framewise displacement is over this many mm."""
@@ -35,15 +36,17 @@ def report_correction(
     folder: Path,
 ) -> Product:
     """Save the clean scan, and show the motion and what the correction changed."""
-    dwi, brain = load_image(clean.dwi), load_image(mask, None).data > 0
+    dwi, brain = clean.image(), load_image(mask, None).data > 0
     table = motion_table(runs, motions)
     write_gradients(clean.gradients, dwi.affine, folder / "dwi.bval", folder / "dwi.bvec")
-    near = dwi.like(dwi.data * grow(brain, dwi.spacing, 4.0)[..., None])
+    near, rows = grow(brain, dwi.spacing, 4.0), range(len(clean.gradients))
+    top = max(each(lambda row: float(dwi.data[..., row].max()), rows))
+    saved = write_series(folder / "dwi.nii.gz", dwi, len(rows), lambda row: dwi.data[..., row] * near, top)
     about = {"Description": "The diffusion scan that was tracked, merged and cut to the brain."}
     derivatives = [
         Derivative("desc-preproc_dwi.bval", folder / "dwi.bval", about),
         Derivative("desc-preproc_dwi.bvec", folder / "dwi.bvec", about),
-        Derivative("desc-preproc_dwi.nii.gz", near.save(folder / "dwi.nii.gz", np.int16), about),
+        Derivative("desc-preproc_dwi.nii.gz", saved, about),
     ]
     if not correct:
         return Product(tuple(derivatives), facts={"Motion correction": "none"})
@@ -87,7 +90,7 @@ def make_networks(
     clean: CleanScan, atlases: tuple[Regions, ...], mask: Path, settings: DiffusionSettings, folder: Path
 ) -> Product:
     """Run the trackers, and save their matrices and the tensor's maps."""
-    dwi, brain = load_image(clean.dwi), load_image(mask, None).data > 0
+    dwi, brain = clean.image(), load_image(mask, None).data > 0
     parcellations = {
         one.atlas: Parcellation(load_image(one.labels, None), dict(one.names)) for one in atlases
     }

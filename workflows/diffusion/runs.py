@@ -1,5 +1,6 @@
 """One run of a diffusion protocol, loaded into a form that does not depend on how it was stored."""
 
+import math
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,10 +18,11 @@ from brainbraid.workflows.diffusion.gradients import (
     require_tensor,
 )
 from brainbraid.workflows.diffusion.masking import brain_mask
-from brainbraid.workflows.diffusion.threads import one_blas_thread
-from brainbraid.workflows.images import Array, Image, load_image, read_header
+from brainbraid.workflows.diffusion.series import map_series, mean_of, read_series, store_series
+from brainbraid.workflows.images import Array, Image, read_header
 from brainbraid.workflows.products import Product
 from brainbraid.workflows.scans import Scan, ScanError
+from brainbraid.workflows.threads import one_blas_thread
 
 _LABELS = {"LR": (0, 1), "RL": (0, -1), "PA": (1, 1), "AP": (1, -1), "IS": (2, 1), "SI": (2, -1)}
 
@@ -48,6 +50,7 @@ class Run:
     name: str
     data_file: Path
     mask_file: Path
+    shape: tuple[int, ...]
     affine: Array
     gradients: Gradients
     phase: PhaseEncoding | None
@@ -57,8 +60,8 @@ class Run:
     """The standard deviation of the noise, once denoising has estimated it."""
 
     def image(self) -> Image:
-        """The 4D image, mapped read-only, each volume contiguous."""
-        return Image(np.load(self.data_file, mmap_mode="r"), self.affine)
+        """The 4D image, mapped from its file."""
+        return Image(map_series(self.data_file, self.shape), self.affine)
 
     def mask(self) -> Array:
         """The brain, before any correction."""
@@ -66,51 +69,51 @@ class Run:
 
     def with_data(self, data: Array, path: Path) -> Self:
         """The same run with other voxel values, kept in this file."""
-        np.save(path, np.asfortranarray(data, dtype=np.float32))
-        return replace(self, data_file=path)
+        return replace(self, data_file=store_series(path, np.moveaxis(data, 3, 0)))
 
 
 @one_blas_thread()
 def load_runs(scans: tuple[Scan, ...], preprocessed: bool, folder: Path) -> tuple[tuple[Run, ...], Product]:
     """Load the runs of one protocol and drop their trace images. Runs that are complete come first."""
-    runs, flags, found = [], [], 0
-    for index, scan in enumerate(scans):
-        name, stored = scan.path.name, load_image(scan.path)
-        data = stored.data.reshape(*stored.shape, -1)
-        table = read_gradients(
-            scan.bval,
-            scan.bvec,
-            stored.affine,
-            data.shape[3],
-            image=name,
-            convention="axes" if preprocessed else "bids",
-        )
-        gradients, keep = identify_volumes(table, data)
-        flags += [*read_header(scan.path).notes, *_volume_notes(name, table, gradients)]
-        found += len(table)
-        if not keep.any():
-            continue
-        gradients = gradients[keep]
-        image = in_ras_order(stored.like(data if keep.all() else data[..., keep]))
-        mask = brain_mask(image.like(image.data[..., anatomical_volumes(gradients)].mean(axis=3)))
-        if mask.sum() * image.voxel_volume < 50_000:
-            raise ScanError(
-                f"{name} shows no brain: expected one of at least 50 ml, found "
-                f"{mask.sum() * image.voxel_volume / 1000:.0f} ml. Check the image and its voxel size."
-            )
-        box = image.box_around(mask, 18.0)
-        image = image.crop(box)
-        data_file, mask_file = folder / f"run{index}.npy", folder / f"mask{index}.npy"
-        np.save(mask_file, mask[box])
-        phase = phase_encoding(scan, stored)
-        run = Run(name, data_file, mask_file, image.affine, gradients, phase, axes_of(stored.affine))
-        runs.append(run.with_data(image.data, data_file))
+    loaded = [_load_run(scan, preprocessed, folder / f"run{index}") for index, scan in enumerate(scans)]
+    runs = [run for run, _ in loaded if run]
     if not runs:
         raise ScanError(f"{scans[0].path.name} holds only trace images. Leave it out.")
     require_tensor(join_gradients([run.gradients for run in runs]), scans[0].path)
     runs.sort(key=lambda run: (not run.gradients.directed.any(), not run.gradients.reference.any()))
+    found = sum(math.prod(read_header(scan.path).shape[3:]) for scan in scans)
     facts = {"Runs": ", ".join(scan.path.name for scan in scans), "Volumes found": str(found)}
-    return tuple(runs), Product(flags=tuple(flags), facts=facts)
+    return tuple(runs), Product(flags=tuple(flag for _, flags in loaded for flag in flags), facts=facts)
+
+
+def _load_run(scan: Scan, preprocessed: bool, stem: Path) -> tuple[Run | None, list[str]]:
+    """One run, unless it holds only trace images, and what was odd about it."""
+    name, stored = scan.path.name, read_series(scan.path)
+    table = read_gradients(
+        scan.bval,
+        scan.bvec,
+        stored.affine,
+        stored.data.shape[3],
+        image=name,
+        convention="axes" if preprocessed else "bids",
+    )
+    gradients, keep = identify_volumes(table, stored.data)
+    flags = [*read_header(scan.path).notes, *_volume_notes(name, table, gradients)]
+    if not keep.any():
+        return None, flags
+    image, rows, gradients = in_ras_order(stored), np.flatnonzero(keep), gradients[keep]
+    mask = brain_mask(image.like(mean_of(image.data, rows[anatomical_volumes(gradients)])))
+    if (millilitres := mask.sum() * image.voxel_volume / 1000) < 50:
+        raise ScanError(
+            f"{name} shows no brain: expected one of at least 50 ml, found {millilitres:.0f} ml. "
+            "Check the image and its voxel size."
+        )
+    box = image.box_around(mask, 18.0)
+    brain = image.like(mask).crop(box)
+    np.save(mask_file := stem.with_suffix(".npy"), brain.data)
+    data_file = store_series(stem, (image.data[box][..., row] for row in rows))
+    phase, axes = phase_encoding(scan, stored), axes_of(stored.affine)
+    return Run(name, data_file, mask_file, brain.shape, brain.affine, gradients, phase, axes), flags
 
 
 def anatomical_volumes(gradients: Gradients) -> Array:
@@ -139,10 +142,15 @@ def phase_encoding(scan: Scan, stored: Image) -> PhaseEncoding | None:
         sign = sign if labelled == axis else 0
     if axis is None:
         return None
-    readout = positive_field(scan, "TotalReadoutTime")
-    if readout is None and (spacing := positive_field(scan, "EffectiveEchoSpacing")):
-        readout = spacing * (stored.shape[list(order[:, 0]).index(axis)] - 1)
-    return PhaseEncoding(int(axis), int(sign), readout)
+    return PhaseEncoding(int(axis), int(sign), _readout(scan, stored.shape[list(order[:, 0]).index(axis)]))
+
+
+def _readout(scan: Scan, voxels: int) -> float | None:
+    """The total readout time, as recorded or by the formulas of BIDS."""
+    lines = positive_field(scan, "ReconMatrixPE") or voxels
+    bandwidth = positive_field(scan, "BandwidthPerPixelPhaseEncode")
+    spacing = positive_field(scan, "EffectiveEchoSpacing") or (bandwidth and 1 / (bandwidth * lines))
+    return positive_field(scan, "TotalReadoutTime") or (spacing and spacing * (lines - 1))
 
 
 def positive_field(scan: Scan, name: str) -> float | None:

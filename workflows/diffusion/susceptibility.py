@@ -18,6 +18,7 @@ from brainbraid.workflows.diffusion.runs import (
     in_ras_order,
     phase_encoding,
 )
+from brainbraid.workflows.diffusion.series import read_series
 from brainbraid.workflows.diffusion.unwarping import ANATOMY, PAIR, View, fit_field
 from brainbraid.workflows.images import Array, Image, load_image
 from brainbraid.workflows.products import Product
@@ -45,8 +46,13 @@ class Echo:
         b0 = image.like(mean_volume(image, motion, references)) if len(references) else None
         if not run.gradients.directed.any():
             return cls(run.name, run.phase, b0)
-        shell = np.array(list(realigned(image, motion, anatomical_volumes(run.gradients))))
-        return cls(run.name, run.phase, b0, image.like(shell.mean(axis=0)), image.like(shell.std(axis=0)))
+        rows, (total, squares) = anatomical_volumes(run.gradients), np.zeros((2, *image.shape))
+        for volume in realigned(image, motion, rows):
+            total += volume
+            squares += volume**2
+        mean = total / len(rows)
+        spread = np.sqrt(np.maximum(squares / len(rows) - mean**2, 0))
+        return cls(run.name, run.phase, b0, *(image.like(one.astype(np.float32)) for one in (mean, spread)))
 
     @property
     def image(self) -> Image:
@@ -237,8 +243,8 @@ def _place(
 
 
 def _load_epi(scan: Scan) -> Echo:
-    stored = load_image(scan.path)
-    data = stored.data.reshape(*stored.shape, -1)
+    stored = read_series(scan.path)
+    data = stored.data
     table = (
         read_gradients(scan.bval, scan.bvec, stored.affine, data.shape[3], image=scan.path)
         if scan.bval and scan.bvec

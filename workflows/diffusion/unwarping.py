@@ -8,7 +8,7 @@ from scipy import ndimage
 from scipy.interpolate import BSpline
 from scipy.sparse.linalg import LinearOperator, cg
 
-from brainbraid.workflows.diffusion.masking import grow, local_mean
+from brainbraid.workflows.diffusion.masking import grow, local_mean, separable
 from brainbraid.workflows.diffusion.motion import rigid_columns, rigid_matrices, world_gradient
 from brainbraid.workflows.images import Array, Image
 
@@ -62,10 +62,10 @@ def fit_field(
     field = np.zeros(scan.image.shape, np.float32)
     for level in levels:
         problem = _Problem(scan, other, region, level)
-        weights = _separable(field, [np.linalg.pinv(basis, rcond=1e-3) for basis in problem.whole])
+        weights = separable(field, [np.linalg.pinv(basis, rcond=1e-3) for basis in problem.whole])
         for _ in range(level.steps):
             weights, placement = problem.improve(weights, placement)
-        field = _separable(weights, problem.whole)
+        field = separable(weights, problem.whole)
     return field / unit, placement
 
 
@@ -144,18 +144,18 @@ class _Problem:
 
         def backward(values: Array, penalised: Array) -> Array:
             total = sum(
-                _separable((factor * values).sum(axis=0), [b.T for b in bases]) for factor, bases in terms
+                separable((factor * values).sum(axis=0), [b.T for b in bases]) for factor, bases in terms
             )
             return np.concatenate([(total + penalty(penalised)).ravel(), values.ravel() @ moves])
 
         def normal(step: Array) -> Array:
             step = step.astype(np.float32)
             change = step[:-6].reshape(weights.shape)
-            values = sum(factor * _separable(change, bases) for factor, bases in terms)
+            values = sum(factor * separable(change, bases) for factor, bases in terms)
             return backward(trust * (values + (moves @ step[-6:]).reshape(trust.shape)), change)
 
         diagonal = 6 * self.stiffness + sum(
-            _separable((trust * factor**2).sum(axis=0), [b.T**2 for b in bases]) for factor, bases in terms
+            separable((trust * factor**2).sum(axis=0), [b.T**2 for b in bases]) for factor, bases in terms
         )
         scale = np.concatenate([np.ravel(diagonal), trust.ravel() @ moves**2 + 1e-6])
         size = (len(scale), len(scale))
@@ -170,7 +170,7 @@ class _Problem:
 
     def _read(self, view: View, placement: Array, weights: Array) -> "_Reading":
         points = (
-            apply_affine(placement, self.points) + _separable(weights, self.values)[..., None] * view.shift
+            apply_affine(placement, self.points) + separable(weights, self.values)[..., None] * view.shift
         )
         voxels = np.moveaxis(apply_affine(np.linalg.inv(view.image.affine), points), -1, 0)
         values = [
@@ -181,7 +181,7 @@ class _Problem:
         along = np.linalg.solve((placement @ self.grid.affine)[:3, :3], view.shift) * self.grid.spacing
         axis = int(np.abs(along).argmax())
         rate = float(along[axis])
-        jacobian = np.maximum(1 + self.pile_up * rate * _separable(weights, self._bases(axis)), 0.05)
+        jacobian = np.maximum(1 + self.pile_up * rate * separable(weights, self._bases(axis)), 0.05)
         return _Reading(
             np.array(values), jacobian, ((voxels > -0.25) & (voxels < last + 0.25)).all(axis=0), axis, rate
         )
@@ -219,10 +219,3 @@ def _spline_basis(length: int, spacing: float, distance: float) -> tuple[Array, 
     spline = BSpline((np.arange(count + 4) - 3.0) * distance, np.eye(count), 3)
     positions = np.arange(length) * spacing
     return spline(positions).astype(np.float32), spline(positions, 1).astype(np.float32)
-
-
-def _separable(values: Array, matrices: list[Array]) -> Array:
-    """Multiply each axis of a volume by its own matrix."""
-    for matrix in matrices:
-        values = np.tensordot(values, matrix, (0, 1))
-    return values

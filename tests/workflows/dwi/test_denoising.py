@@ -23,6 +23,16 @@ def test_the_default_stride_removes_nearly_as_much_noise(head):
     assert abs(np.median(noise[mask]) / 25 - 1) < 0.1
 
 
+def test_more_volumes_than_a_small_patch_has_voxels_in_any_units(head):
+    box = np.s_[14:28, 20:34, 18:29]
+    truth = head.scan(head.table(43, (1000, 2000, 3000)), noise=0).data[box]
+    noisy = truth + np.random.default_rng(0).normal(0, 20, truth.shape).astype(np.float32)
+    for unit in (1e-9, 1e9):
+        cleaned, noise = denoise(unit * noisy, np.ones(truth.shape[:3], bool))
+        assert np.std(cleaned / unit - truth) < 0.35 * 20
+        assert abs(np.median(noise) / unit / 20 - 1) < 0.1
+
+
 def test_thin_slabs_and_empty_voxels_stay_finite(still):
     data = np.pad(still.data[10:20, 20:30, 20:23], [(8, 0), (0, 0), (0, 0), (0, 0)])
     cleaned, noise = denoise(data, np.ones(data.shape[:3], bool))

@@ -5,9 +5,11 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from brainbraid.workflows.diffusion.merging import merge_runs, motion_table, place_runs, track_motion
+from brainbraid.workflows.diffusion.motion import Motion, estimate_motion
+from brainbraid.workflows.diffusion.resampling import Placement, correct_volumes
 from brainbraid.workflows.diffusion.runs import load_runs
 from brainbraid.workflows.diffusion.tracking.tensors import fit_tensors
-from brainbraid.workflows.images import load_image
+from brainbraid.workflows.registration import regrid
 
 
 def poses_of(parameters, centre):
@@ -26,10 +28,10 @@ def clean(scans, folder):
 
 def fibre_error(head, scan, pose):
     """The median angle, in pure white matter, between the fitted fibres and those of a head in this pose."""
-    dwi = load_image(scan.dwi)
+    dwi = scan.image()
     points = apply_affine(np.linalg.inv(pose) @ dwi.affine, np.argwhere(scan.brain()))
     white = head.tissues_at(points)[:, 2] > 0.9
-    fitted = fit_tensors(dwi.data[scan.brain()][white], scan.gradients).principal
+    fitted = fit_tensors(dwi.data, scan.brain().nonzero(), scan.gradients).principal[white]
     cosines = np.abs((fitted * (head.fibres(points[white]) @ pose[:3, :3].T)).sum(axis=1))
     return np.degrees(np.arccos(np.median(cosines)))
 
@@ -55,6 +57,31 @@ def test_planted_motion_and_eddy_currents_are_recovered(head, tmp_path, n, shell
     np.testing.assert_allclose(reported, planted[:, 3:] - planted[0, 3:], atol=0.6)
 
 
+def test_a_fine_scan_is_thinned_and_gives_the_same_motion(head):
+    table = head.table(6)
+    poses = poses_of(np.random.default_rng(1).uniform(-2, 2, (7, 6)), head.centre)
+    coarse = head.scan(table, poses)
+    fine, mask = (regrid(image, 1.5) for image in (coarse, coarse.like(head.mask)))
+    expected = estimate_motion(coarse, table, head.mask, None).head
+    found = estimate_motion(fine, table, mask.data > 0.5, None).head
+    points = apply_affine(head.affine, np.argwhere(head.mask)[::50])
+    gaps = [apply_affine(a, points) - apply_affine(b, points) for a, b in zip(expected, found, strict=True)]
+    assert np.linalg.norm(gaps, axis=2).mean(axis=1).max() < 0.4
+
+
+def test_resampling_is_scipys_cubic_spline_up_to_the_edges(head, still):
+    image = still.like(still.data[..., :2]).crop(np.s_[8:30, 10:35, 15:24])
+    pose = poses_of(np.array([[1.0, -2, 3, 4, -2, 3]] * 2), head.centre)
+    field, everywhere = image.like(np.zeros(image.shape, np.float32)), np.ones(image.shape, bool)
+    motion, placement = Motion(pose, Motion.none(2).eddy), Placement(np.eye(4), np.zeros(3))
+    values, covered = correct_volumes(image, motion, placement, field, everywhere)
+    voxels = apply_affine(np.linalg.solve(image.affine, pose[1] @ image.affine), np.argwhere(everywhere))
+    inside = voxels.clip(0, np.array(image.shape) - 1)
+    expected = ndimage.map_coordinates(image.data[..., 1], inside.T, mode="mirror")
+    np.testing.assert_allclose(values[1], np.maximum(expected, 0), atol=0.01)
+    np.testing.assert_array_equal(covered, (np.abs(voxels - inside) < 0.6).all(axis=1))
+
+
 def test_runs_of_different_pose_gain_and_field_of_view_merge_with_turned_gradients(head, still, tmp_path):
     table = head.table()
     pose = poses_of(np.array([[4.0, -3, 2, 5, -4, 15]]), head.centre)
@@ -68,7 +95,7 @@ def test_runs_of_different_pose_gain_and_field_of_view_merge_with_turned_gradien
     assert product.facts["Volumes used"] == "42: 2 b0, 40 at b = 1000"
     np.testing.assert_allclose(merged.gradients.bvecs[21:], table.bvecs @ pose[0, :3, :3], atol=0.01)
     assert fibre_error(head, merged, np.eye(4)) < 2
-    dwi = load_image(merged.dwi)
+    dwi = merged.image()
     assert dwi.data[merged.brain()][:, 21:].mean() == pytest.approx(
         dwi.data[merged.brain()][:, :21].mean(), rel=0.02
     )
@@ -84,7 +111,7 @@ def test_a_real_b0_is_found_after_a_large_movement(real, tmp_path, pattern):
     data[..., 0] = ndimage.affine_transform(
         data[..., 0], np.linalg.inv(pose @ run.affine) @ run.affine, mode="nearest"
     )
-    (motion,) = track_motion((run.with_data(data, tmp_path / "moved.npy"),), True)
+    (motion,) = track_motion((run.with_data(data, tmp_path / "moved"),), True)
     # Seconds lay between the b0 and the next volume, in which the head hardly moved.
     error = np.linalg.inv(pose) @ motion.head[0] @ np.linalg.inv(motion.head[1])
     assert np.abs(apply_affine(error, centre) - centre).max() < 0.5

@@ -3,10 +3,11 @@ from dataclasses import replace
 import nibabel as nib
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from brainbraid.workflows.diffusion.coherence import check_gradients, judge_gradients
 from brainbraid.workflows.diffusion.gradients import Gradients
-from brainbraid.workflows.diffusion.masking import brain_mask
+from brainbraid.workflows.diffusion.masking import brain_mask, grow
 from brainbraid.workflows.diffusion.runs import PhaseEncoding, load_runs, phase_encoding
 from brainbraid.workflows.scans import Scan, ScanError
 
@@ -36,6 +37,11 @@ def test_a_run_does_not_depend_on_how_it_was_stored(head, still, tmp_path, axes,
             PhaseEncoding(1, 1, 0.03),
         ),
         ("sub-1_dir-LR_dwi.nii", {"EffectiveEchoSpacing": 2**-10}, PhaseEncoding(0, 1, 43 * 2**-10)),
+        (
+            "sub-1_dir-PA_dwi.nii",
+            {"BandwidthPerPixelPhaseEncode": 16, "ReconMatrixPE": 128},
+            PhaseEncoding(1, 1, 127 / 2048),
+        ),
     ],
 )
 def test_phase_encoding_comes_from_what_the_scan_records(still, tmp_path, name, metadata, expected):
@@ -78,6 +84,13 @@ def test_a_disagreeing_qform_is_flagged_and_the_sform_turns_the_gradients(head, 
     (run,), product = load_runs((scan,), False, tmp_path)
     assert "disagree" in product.flags[0]
     np.testing.assert_allclose(run.gradients.bvecs, head.table().bvecs, atol=1e-6)
+
+
+def test_growing_a_mask_agrees_with_scipys_distances():
+    mask, spacing = np.random.default_rng(0).random((30, 25, 4)) < 0.004, np.array([1.25, 1.7, 2.0])
+    for distance in (1.0, 4.0, 9.0):
+        expected = ndimage.distance_transform_edt(~mask, spacing) <= distance
+        np.testing.assert_array_equal(grow(mask, spacing, distance), expected)
 
 
 def test_the_mask_survives_strong_shading(head, still):

@@ -63,6 +63,12 @@ def gradient_echo(head, tmp_path):
                 f"phase{echo}": (phase(coil + 2 * np.pi * hz * te), {"EchoTime": te})
                 for echo, te in ((1, 0.005), (2, 0.015))
             },
+            "subtracted": {
+                "phasediff": (
+                    phase(coil + 2 * np.pi * hz * 0.015) - phase(coil + 2 * np.pi * hz * 0.005),
+                    {"EchoTime1": 0.005, "EchoTime2": 0.015, "Units": "rad"},
+                )
+            },
             "direct": {"fieldmap": (2 * np.pi * hz, {"Units": "rad/s"})},
             "untimed": {"phasediff": (phase(hz), {})},
         }[kind] | {"magnitude1": (magnitude, {})}
@@ -97,7 +103,7 @@ def test_from_epi_field_maps(head, pair, estimate, tmp_path, both):
     assert left < 0.15
 
 
-@pytest.mark.parametrize("kind", ["phasediff", "phases", "direct"])
+@pytest.mark.parametrize("kind", ["phasediff", "phases", "subtracted", "direct"])
 def test_from_gradient_echo_field_maps(estimate, gradient_echo, kind):
     left, product = estimate(gradient_echo(kind))
     assert product.facts["Susceptibility correction"].startswith("field map")

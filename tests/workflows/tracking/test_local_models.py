@@ -8,7 +8,7 @@ from dipy.reconst.dti import TensorModel
 from brainbraid.workflows.diffusion.tracking import shells
 from brainbraid.workflows.diffusion.tracking.odfs import Deconvolution
 from brainbraid.workflows.diffusion.tracking.peaks import find_peaks
-from brainbraid.workflows.diffusion.tracking.tensors import fit_tensors, principal_axis
+from brainbraid.workflows.diffusion.tracking.tensors import principal_axis
 
 pytestmark = pytest.mark.filterwarnings("ignore:The legacy descoteaux07:PendingDeprecationWarning")
 
@@ -23,7 +23,7 @@ def mixed(sim, gradients, angle, snr, count=200):
 
 def test_tensors_agree_with_dipy(sim):
     models, _ = mixed(sim, sim.table((1000, 32)), 60, snr=15)
-    theirs = TensorModel(shells.dipy_table(models.gradients), fit_method="WLS").fit(models.signal)
+    theirs = TensorModel(shells.dipy_table(models.gradients), fit_method="WLS").fit(models.signal(range(33)))
     ours = models.tensors
     np.testing.assert_allclose(ours.components, theirs.lower_triangular(), atol=1e-8)
     np.testing.assert_allclose(ours.fa, theirs.fa, atol=1e-5)
@@ -33,7 +33,7 @@ def test_tensors_agree_with_dipy(sim):
 
 def test_tensors_of_empty_and_negative_voxels_are_finite(sim):
     voxels = np.array([[0] * 13, [100] + [0] * 12, [100] + [-5, 40] * 6, [1] + [90] * 12], np.float32)
-    tensors = fit_tensors(voxels, sim.table((1000, 12)))
+    tensors = sim.models(sim.table((1000, 12)), voxels).tensors
     assert np.isfinite(tensors.components).all()
     assert ((tensors.fa >= 0) & (tensors.fa <= 1)).all()
 
@@ -84,7 +84,7 @@ def test_response_ignores_a_noisy_rim(sim):
     rim = sim.signal(clean.gradients, sim.pairs(60, 0), [1, 0]) * np.random.default_rng(0).lognormal(
         0, 1.2, (60, 33)
     )
-    noisy = sim.models(clean.gradients, np.vstack([clean.signal, rim]))
+    noisy = sim.models(clean.gradients, np.vstack([clean.signal(range(33)), rim]))
     assert (noisy.tensors.fa[-60:] > np.percentile(noisy.tensors.fa, 95)).sum() > 20
     np.testing.assert_allclose(noisy.response(4), clean.response(4), atol=0.05)
 

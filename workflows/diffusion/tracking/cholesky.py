@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from brainbraid.workflows.diffusion.tracking.compiled import kernel
+from brainbraid.workflows.diffusion.compiled import kernel
 from brainbraid.workflows.images import Array
 
 

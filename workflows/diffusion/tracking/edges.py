@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage
 
-from brainbraid.workflows.diffusion.tracking.compiled import inline, kernel
+from brainbraid.workflows.diffusion.compiled import inline, kernel
 from brainbraid.workflows.diffusion.tracking.field import (
     Matrix,
     Vector,

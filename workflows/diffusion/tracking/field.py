@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from brainbraid.workflows.diffusion.tracking.compiled import inline
+from brainbraid.workflows.diffusion.compiled import inline
 from brainbraid.workflows.images import Array
 
 Vector = tuple[float, float, float]

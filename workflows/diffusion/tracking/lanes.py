@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from brainbraid.workflows.diffusion.tracking.compiled import inline
+from brainbraid.workflows.diffusion.compiled import inline
 from brainbraid.workflows.diffusion.tracking.field import Vector
 from brainbraid.workflows.images import Array
 

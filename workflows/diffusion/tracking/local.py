@@ -7,6 +7,7 @@ import numpy as np
 from nibabel import orientations
 
 from brainbraid.workflows.diffusion.gradients import Gradients
+from brainbraid.workflows.diffusion.series import voxel_signal
 from brainbraid.workflows.diffusion.tracking import shells
 from brainbraid.workflows.diffusion.tracking.field import Field, as_matrix, as_vector
 from brainbraid.workflows.diffusion.tracking.odfs import Deconvolution, Odfs, estimate_response
@@ -36,7 +37,7 @@ class LocalModels:
         self.gradients = gradients
         self.settings = settings
         self._raw_noise = noise or 0.0
-        self._shape = dwi.shape
+        self._dwi = dwi
         self._odfs: dict[int, Odfs] = {}
         self._peaks: dict[int, Peaks] = {}
         self.facts: dict[str, str] = {}
@@ -47,8 +48,6 @@ class LocalModels:
         voxels = np.argwhere(orientations.apply_orientation(mask, turn))
         stored = np.einsum("ij,vj->iv", to_stored[:3, :3], voxels) + to_stored[:3, 3:]
         self._stored = tuple(stored.round().astype(int))
-        self.signal = dwi.data[self._stored].astype(np.float32, copy=False)
-        """(rows, volumes)."""
 
         corner = voxels.min(axis=0) - 1
         self.voxels = voxels - corner
@@ -67,9 +66,13 @@ class LocalModels:
             float(settings.min_fa),
         )
 
+    def signal(self, volumes: Array) -> Array:
+        """The (rows, volumes) values of some volumes."""
+        return voxel_signal(self._dwi.data, self._stored, volumes)
+
     def on_grid(self, values: Array) -> Array:
         """Put one value or vector per row back on the scan's own grid, with zeros outside the mask."""
-        volume = np.zeros(self._shape + values.shape[1:], values.dtype)
+        volume = np.zeros(self._dwi.shape + values.shape[1:], values.dtype)
         volume[self._stored] = values
         return volume
 
@@ -79,16 +82,16 @@ class LocalModels:
         self.facts["Tensor fitted to"] = (
             f"b = {', '.join(map(str, used.shells()))}, {used.count_directions()} directions"
         )
-        return fit_tensors(self.signal, self.gradients)
+        return fit_tensors(self._dwi.data, self._stored, self.gradients)
 
     @cached_property
     def shell(self) -> Shell:
         """The shell for the models of crossing fibres."""
         volumes = shells.crossing_volumes(self.gradients)
-        reference = self.signal[:, self.gradients.reference].mean(axis=1)
+        reference = self.signal(np.flatnonzero(self.gradients.reference)).mean(axis=1)
         reference = np.maximum(reference, 1e-3 * np.median(reference))
         # Noise lifts an attenuation over 1 only in a dark voxel, which must not get a towering ODF.
-        attenuation = np.clip(self.signal[:, volumes] / reference[:, None], 0, 1.2)
+        attenuation = np.clip(self.signal(volumes) / reference[:, None], 0, 1.2)
         shell = Shell(self.gradients[volumes], np.ascontiguousarray(attenuation), reference)
         self.facts["Crossing fibres fitted to"] = str(shell)
         return shell

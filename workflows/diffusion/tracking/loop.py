@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from brainbraid.workflows.diffusion.tracking.compiled import inline, kernel
+from brainbraid.workflows.diffusion.compiled import inline, kernel
 from brainbraid.workflows.diffusion.tracking.field import (
     NOWHERE,
     Field,
@@ -81,7 +81,7 @@ class Tracker:
 
 
 def tracking_loop(start: Start, advance: Advance) -> Trace:
-    """Compile the loop around a rule, given as two :func:`~.compiled.inline` functions.
+    """Compile the loop around a rule, given as two :func:`~..compiled.inline` functions.
 
     A streamline grows both ways from its seed. Each half ends with its first point that is outside the
     mask or from which the rule finds no way on, so it touches a region that borders on the mask.

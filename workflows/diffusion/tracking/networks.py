@@ -4,19 +4,20 @@ import math
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from brainbraid.workflows.diffusion.threads import each
 from brainbraid.workflows.diffusion.tracking.edges import EdgeCounter
 from brainbraid.workflows.diffusion.tracking.local import LocalModels
 from brainbraid.workflows.diffusion.tracking.loop import Tracker
 from brainbraid.workflows.diffusion.tracking.shells import Unsuitable
 from brainbraid.workflows.diffusion.tracking.tractograms import tck_writer
 from brainbraid.workflows.images import Array
+from brainbraid.workflows.threads import each
 
 SAMPLE_SIZE = 2000
 """The most streamlines that a network keeps for figures."""
@@ -65,6 +66,12 @@ class _Seeds:
         within -= np.rint(within)
         streams = np.random.PCG64([self._random_seed, 1]).advance(first).random_raw(len(numbers))
         return voxels + 0.999 * within, streams
+
+
+def prepare_tracker(name: str, models: LocalModels) -> Tracker:
+    """Fit what one of ``TRACKERS`` needs and no other has fitted yet."""
+    tracker: Tracker = import_module(f"{__package__}.trackers.{name}").prepare(models)
+    return tracker
 
 
 def trace_network(

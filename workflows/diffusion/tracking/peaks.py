@@ -7,8 +7,7 @@ from functools import cache
 import numpy as np
 from dipy.data import default_sphere
 
-from brainbraid.workflows.diffusion.threads import by_blocks
-from brainbraid.workflows.diffusion.tracking.compiled import inline, kernel
+from brainbraid.workflows.diffusion.compiled import inline, kernel
 from brainbraid.workflows.diffusion.tracking.field import (
     NOWHERE,
     Field,
@@ -22,6 +21,7 @@ from brainbraid.workflows.diffusion.tracking.field import (
 )
 from brainbraid.workflows.diffusion.tracking.shells import harmonics
 from brainbraid.workflows.images import Array
+from brainbraid.workflows.threads import by_blocks
 
 MAX_PEAKS = 3
 MIN_HEIGHT = 0.15

@@ -9,12 +9,12 @@ noise is white, and so can accept a further lobe only if it explains more than n
 import numpy as np
 from dipy.data import small_sphere
 
-from brainbraid.workflows.diffusion.threads import by_blocks
+from brainbraid.workflows.diffusion.compiled import kernel
 from brainbraid.workflows.diffusion.tracking.cholesky import solve_packed
-from brainbraid.workflows.diffusion.tracking.compiled import kernel
 from brainbraid.workflows.diffusion.tracking.peaks import MAX_PEAKS, SAME_PEAK
 from brainbraid.workflows.diffusion.tracking.shells import Shell
 from brainbraid.workflows.images import Array
+from brainbraid.workflows.threads import by_blocks
 
 MIN_WEIGHT = 0.1
 """The least weight of a lobe; one whole fibre has 1."""

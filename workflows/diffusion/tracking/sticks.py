@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from brainbraid.workflows.diffusion.threads import by_blocks
-from brainbraid.workflows.diffusion.tracking.compiled import inline, kernel
+from brainbraid.workflows.diffusion.compiled import inline, kernel
 from brainbraid.workflows.diffusion.tracking.field import random_bits
 from brainbraid.workflows.diffusion.tracking.shells import Shell
 from brainbraid.workflows.images import Array
+from brainbraid.workflows.threads import by_blocks
 
 SAMPLES = 32
 MIN_FRACTION = 1e-6

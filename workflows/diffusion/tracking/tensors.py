@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from dipy.reconst import dti
 
+from brainbraid.workflows.diffusion.compiled import inline
 from brainbraid.workflows.diffusion.gradients import Gradients
-from brainbraid.workflows.diffusion.threads import by_blocks
-from brainbraid.workflows.diffusion.tracking.compiled import inline
+from brainbraid.workflows.diffusion.series import voxel_signal
 from brainbraid.workflows.diffusion.tracking.field import (
     NOWHERE,
     Field,
@@ -27,6 +27,7 @@ from brainbraid.workflows.diffusion.tracking.field import (
 from brainbraid.workflows.diffusion.tracking.lanes import DIRECTION, SCRATCH, Lanes, get, put
 from brainbraid.workflows.diffusion.tracking.shells import dipy_table, tensor_volumes
 from brainbraid.workflows.images import Array
+from brainbraid.workflows.threads import by_blocks
 
 # 2 cos(2/3 arccos s) on [0, 1], to 1e-5: the largest root of a scaled characteristic cubic.
 _ROOT: tuple[Any, ...] = tuple(
@@ -48,13 +49,14 @@ class Tensors:
     md: Array
 
 
-def fit_tensors(signal: Array, gradients: Gradients) -> Tensors:
-    """Fit (voxels, volumes) of signal by weighted least squares on its logarithm.
+def fit_tensors(data: Array, voxels: tuple[Array, ...], gradients: Gradients) -> Tensors:
+    """Fit the voxels of a scan at these indices, by weighted least squares on the signal's logarithm.
 
     This is dipy's ``WLS`` estimator on the shells that suit a tensor. dipy takes a pseudo-inverse per
     voxel; here one matrix product gives the normal equations of a whole block.
     """
     volumes = tensor_volumes(gradients)
+    signal = voxel_signal(data, voxels, volumes)
     design = dti.design_matrix(dipy_table(gradients[volumes]))
     scale = np.abs(design).max(axis=0)
     design /= scale
@@ -62,7 +64,7 @@ def fit_tensors(signal: Array, gradients: Gradients) -> Tensors:
     products = np.einsum("ni,nj->nij", design, design).reshape(len(design), -1)
 
     def fit(block: slice) -> Array:
-        values = signal[block][:, volumes].astype(float)
+        values = signal[block].astype(float)
         brightest = np.maximum(values.max(axis=1, keepdims=True), 1e-30)
         logs = np.log(np.maximum(values / brightest, 1e-3))
         weights = np.exp(2 * logs @ smoother)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from brainbraid.workflows.diffusion.tracking.compiled import inline
+from brainbraid.workflows.diffusion.compiled import inline
 from brainbraid.workflows.diffusion.tracking.field import (
     Field,
     Vector,

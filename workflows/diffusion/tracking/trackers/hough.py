@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from brainbraid.workflows.diffusion.threads import by_blocks
-from brainbraid.workflows.diffusion.tracking.compiled import inline, kernel
+from brainbraid.workflows.diffusion.compiled import inline, kernel
 from brainbraid.workflows.diffusion.tracking.field import (
     Field,
     Matrix,
@@ -27,6 +26,7 @@ from brainbraid.workflows.diffusion.tracking.loop import Tracker, record, revers
 from brainbraid.workflows.diffusion.tracking.peaks import start_on_fibre
 from brainbraid.workflows.diffusion.tracking.shells import harmonics
 from brainbraid.workflows.images import Array
+from brainbraid.workflows.threads import by_blocks
 
 STRIDE = 2.0
 """The spacing, in mm, at which a curve is scored."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from brainbraid.workflows.diffusion.tracking.compiled import inline
+from brainbraid.workflows.diffusion.compiled import inline
 from brainbraid.workflows.diffusion.tracking.field import (
     NOWHERE,
     Field,

@@ -1,6 +1,6 @@
 """Tensorlines: the eigenvector blended with tensor deflection."""
 
-from brainbraid.workflows.diffusion.tracking.compiled import inline
+from brainbraid.workflows.diffusion.compiled import inline
 from brainbraid.workflows.diffusion.tracking.field import (
     NOWHERE,
     Field,

@@ -1,6 +1,6 @@
 """Interpolated streamlines on the tensor."""
 
-from brainbraid.workflows.diffusion.tracking.compiled import inline
+from brainbraid.workflows.diffusion.compiled import inline
 from brainbraid.workflows.diffusion.tracking.field import Field
 from brainbraid.workflows.diffusion.tracking.lanes import HEADING, POSITION, Lanes
 from brainbraid.workflows.diffusion.tracking.local import LocalModels
