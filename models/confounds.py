@@ -11,7 +11,7 @@ from sklearn.utils import check_consistent_length, column_or_1d
 
 from brainbraid.models.blocks import CONFOUND, Bools, Floats, Ints, split_column
 from brainbraid.models.combat import shrink_site_effects
-from brainbraid.models.genetics.calls import SNP
+from brainbraid.models.genetics import SNP
 from brainbraid.models.transformer import FrameTransformer, read_columns
 
 UNADJUSTED = SNP  # genotype codes are counts of alleles, whatever the person's age or site

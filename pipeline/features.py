@@ -11,11 +11,19 @@ import pandas as pd
 import pyarrow
 from numpy.typing import NDArray
 
-from brainbraid.models.genetics.calls import SNP
+from brainbraid.models.genetics import SNP
 from brainbraid.pipeline.errors import DataError, NoInputError, UsageError
 from brainbraid.pipeline.formats import read_versioned
-from brainbraid.pipeline.people import align, find_participants_table, read_keys, read_people, some
-from brainbraid.pipeline.tables import open_table, table_name
+from brainbraid.pipeline.people import (
+    PeopleTables,
+    Visit,
+    find_table,
+    key_names,
+    read_keys,
+    row_numbers,
+    some,
+)
+from brainbraid.pipeline.tables import NumberTable, open_numbers, table_name
 
 if TYPE_CHECKING:
     from brainbraid.pipeline.genotypes.cohort import Genotypes
@@ -105,33 +113,25 @@ def read_features(
     described = _description(folder)
     if not described.get("complete", True):
         raise DataError(f"The group run that wrote {folder} was interrupted. Run it again.")
-    listing = find_participants_table(folder)
+    listing = find_table(folder, "participants")
     if listing is None and not (keep_unlisted and modalities):
         raise NoInputError(f"{folder} has no participants.tsv, which gives each person's label.")
-    tables = {name: _read_modality(paths[name], name) for name in sorted(set(modalities))}
+    about_people = PeopleTables(folder)
+    tables = {name: _read_modality(paths[name]) for name in sorted(set(modalities))}
 
-    pyarrow.default_memory_pool().release_unused()
-    listed = set(read_people(folder).index.get_level_values(0)) if listing else set()
-    notes = [
-        note for name, table in tables.items() if listing for note in _unmatched(paths[name], table, listed)
-    ]
-    visits = [key for table in tables.values() for key in table.index if keep_unlisted or key[0] in listed]
-    people = read_people(folder, visits)
+    keys, listed = {name: read_keys(table.keys)[0] for name, table in tables.items()}, about_people.listed
+    notes = [note for name in keys if listing for note in _unmatched(paths[name], keys[name], listed)]
+    people = about_people.join(
+        key for own in keys.values() for key in own if keep_unlisted or key[0] in listed
+    )
     _require_one_spelling(folder, people.index)
     if unread := sorted(
         path.name for path in folder.iterdir() if path.suffix.lower() in (".txt", ".xls", ".ods")
     ):
         notes.append(f"Not read: {some(unread)}. A table must end in .tsv, .csv or .xlsx.")
-    tables = {name: align(table, people.index) for name, table in tables.items()}
-    present = pd.DataFrame({name: table.notna().any(axis=1) for name, table in tables.items()}, people.index)
-    X = pd.DataFrame(
-        np.hstack([np.empty((len(people), 0), np.float32), *(table.to_numpy() for table in tables.values())]),
-        index=people.index,
-        columns=pd.Index([column for table in tables.values() for column in table.columns], dtype=str),
-        copy=False,
-    )
+    X, present = _join(tables, keys, people.index)
     recipes = {
-        name: entry["recipe"] for name, entry in described.get("modalities", {}).items() if name in tables
+        name: entry["recipe"] for name, entry in described.get("modalities", {}).items() if name in keys
     }
     genotyped = None
     if genotypes:
@@ -150,17 +150,34 @@ def _description(folder: Path) -> dict[str, Any]:
     return read_versioned(folder / DESCRIPTION, "features") if (folder / DESCRIPTION).exists() else {}
 
 
-def _read_modality(path: Path, modality: str) -> pd.DataFrame:
-    table = open_table(path)
-    index, names = read_keys(table)
-    if not names:
+def _read_modality(path: Path) -> NumberTable:
+    table = open_numbers(path, key_names)
+    pyarrow.default_memory_pool().release_unused()
+    if not table.names:
         raise DataError(f"{path} has no column of features. Separate them by tabs or commas.")
-    values = table.numbers(names).astype(np.float32)
-    return pd.DataFrame(values, index=index, columns=[f"{modality}:{name}" for name in names], copy=False)
+    return table
 
 
-def _unmatched(path: Path, table: pd.DataFrame, listed: Collection[str]) -> list[str]:
-    own = set(table.index.get_level_values(0))
+def _join(
+    tables: dict[str, NumberTable], keys: dict[str, list[Visit]], index: pd.MultiIndex
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the features and who has each modality. ``tables`` is emptied on the way, to save memory."""
+    columns = [f"{modality}:{name}" for modality, table in tables.items() for name in table.names]
+    values, present, start = np.empty((len(columns), len(index)), np.float32), {}, 0
+    for modality, own in keys.items():
+        cells, rows = tables.pop(modality).values, row_numbers(own, index)
+        block = values[start : start + len(cells)]
+        cells.take(rows, axis=1, out=block, mode="clip")
+        np.copyto(block, np.nan, where=rows < 0)
+        present[modality] = ~np.isnan(block).all(axis=0)
+        start += len(cells)
+    return pd.DataFrame(values.T, index, pd.Index(columns, dtype=str), copy=False), pd.DataFrame(
+        present, index
+    )
+
+
+def _unmatched(path: Path, visits: list[Visit], listed: Collection[str]) -> list[str]:
+    own = {person for person, _ in visits}
     unlisted = sorted(own.difference(listed))
     if not unlisted:
         return []

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from brainbraid.models.blocks import Blocks, Floats
-from brainbraid.models.genetics.calls import SNP
+from brainbraid.models.genetics import SNP
 
 _WIDE = 512  # narrower blocks are cheap as they are
 _ROUND = 64  # folds that differ by a few rows get the same width, and so can share a stack

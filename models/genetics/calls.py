@@ -10,9 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from brainbraid.models.blocks import Bools, Floats, Ints
+from brainbraid.models.genetics import SNP
 
-SNP = "snp"
-"""The name of the modality."""
 LEAST_FREQUENCY = 0.05
 MOST_MISSING_PEOPLE = 0.05
 MOST_MISSING_SNPS = 0.1

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from brainbraid.models.blocks import Ints
-from brainbraid.models.genetics.calls import SNP
+from brainbraid.models.genetics import SNP
 from brainbraid.pipeline.errors import DataError, UsageError
 from brainbraid.pipeline.features import FeatureFolder, Genotyped, find_tables, read_features
 from brainbraid.pipeline.people import level_key, levels, plain_name, some

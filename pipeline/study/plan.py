@@ -10,7 +10,7 @@ import pandas as pd
 from brainbraid.models.blocks import Bools
 from brainbraid.models.evaluation import permute_labels
 from brainbraid.models.folds import deal_people
-from brainbraid.models.genetics.calls import SNP
+from brainbraid.models.genetics import SNP
 from brainbraid.models.registry import make_model
 from brainbraid.models.stability import INNER_SUBSAMPLES
 from brainbraid.pipeline.errors import UsageError

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from brainbraid.models.blocks import modality_columns
-from brainbraid.models.genetics.calls import MOST_MISSING_SNPS, SNP
+from brainbraid.models.genetics import SNP
+from brainbraid.models.genetics.calls import MOST_MISSING_SNPS
 from brainbraid.pipeline.atomic import claim
 from brainbraid.pipeline.errors import DataError, UsageError
 from brainbraid.pipeline.features import FeatureFolder, find_tables, read_features, recorded_genotypes

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from brainbraid.models.blocks import Floats, modality_columns, split_column
-from brainbraid.models.genetics import calls
-from brainbraid.models.genetics.calls import SNP, Singles
+from brainbraid.models.genetics import SNP, calls
+from brainbraid.models.genetics.calls import Singles
 from brainbraid.pipeline.features import EDGE, Genotyped
 from brainbraid.pipeline.study import brains
 from brainbraid.pipeline.study.charts import BLUE, GREY, RED, STYLE, picture, rows_figure

@@ -64,6 +64,8 @@ def test_a_spreadsheet_reads_as_the_clean_table(tmp_path):
     [
         (CLEAN.replace("0.25", ">1700"), r"volume.tsv, column 'right', row 3: .* '>1700'"),
         (CLEAN.replace("0.25", "inf"), r"column 'right', row 3"),
+        (CLEAN.replace("0.25", "1e60"), r"column 'right', row 3"),
+        (CLEAN.replace("sub-010", ""), r"row 3: no participant"),
         (CLEAN.replace("1.5", "1,500").replace("0.25", "2"), r"column 'left', row 2: .*thousands"),
         (CLEAN.replace("sub-010", "001"), r"rows 2 and 3: sub-001 appears twice"),
         (CLEAN.removesuffix("\t0.25\n"), r"row 3: 2 cells under a header of 3"),
@@ -156,3 +158,24 @@ def test_a_visit_spelt_in_two_ways_is_refused(tmp_path):
     (tmp_path / "sessions.csv").write_text("participant_id,session_id,age\nsub-001,ses-01,70\n")
     with pytest.raises(DataError, match="both ses-01 and ses-1"):
         read_features(folder_with(tmp_path, "volume.tsv", "participant_id\tsession\tleft\nsub-001\t1\t2\n"))
+
+
+def test_a_comma_separated_network_of_400_regions_is_read(tmp_path):
+    names = ",".join(f"edge{number}" for number in range(79_800))
+    data = read_features(folder_with(tmp_path, "network.csv", f"id,{names}\n002{',0.5' * 79_800}\n"))
+    assert data.X.sum(axis=1).tolist() == [0, 39_900, 0]
+
+
+def test_a_tidy_table_is_parsed_in_blocks_and_never_held_as_text(tmp_path, monkeypatch):
+    monkeypatch.setattr("brainbraid.pipeline.tables._BLOCK_BYTES", 32)
+    folder = folder_with(tmp_path, "volume.tsv", CLEAN + "\n")
+    monkeypatch.setattr("brainbraid.pipeline.tables.open_table", None)
+    np.testing.assert_array_equal(read_features(folder).X, EXPECTED)
+
+
+def test_one_column_in_two_spellings_is_merged_unless_they_disagree(tmp_path):
+    (tmp_path / "participants.csv").write_text("id,Sex,SEX\n1,M,\n2,,F\n3,F,F\n")
+    assert read_people(tmp_path)["sex"].tolist() == ["M", "F", "F"]
+    (tmp_path / "participants.csv").write_text("id,Sex,SEX\n1,M,F\n")
+    with pytest.raises(DataError, match="'Sex' and 'SEX' are one name, and disagree"):
+        read_people(tmp_path)
