@@ -5,8 +5,9 @@ from importlib.metadata import version
 
 import pandas as pd
 
+from brainbraid.models.blocks import Ints
 from brainbraid.models.evaluation import RESAMPLES
-from brainbraid.models.genetics.calls import SNP
+from brainbraid.models.genetics import SNP
 from brainbraid.models.registry import MODELS
 from brainbraid.models.stability import INNER_SUBSAMPLES
 from brainbraid.pipeline.study.plan import (
@@ -33,24 +34,29 @@ _MEASURES = {
 }
 
 
+def beats_chance(lead: pd.Series, p: float | None = None, shuffles: int = 0) -> bool:
+    """Judge a row of scores by its interval, and by the permutation test if there was one."""
+    return bool(lead["auc_low"] > 0.5 and (p is None or p <= max(0.05, 1 / (1 + shuffles))))
+
+
 def verdict(
     target: str,
     classes: list[str],
     table: pd.DataFrame,
     differences: pd.DataFrame,
-    p: float | None,
-    shuffles: int,
+    p: float | None = None,
+    shuffles: int = 0,
 ) -> list[str]:
     """Say whether the first model beats chance, and whether it beats the best simpler one."""
     lead = table.iloc[0]
     task = f"tell {classes[1]} (positive) from {classes[0]}" if len(classes) == 2 else f"predict {target}"
-    works = lead["auc_low"] > 0.5 and (p is None or p <= max(0.05, 1 / (1 + shuffles)))
+    works = beats_chance(lead, p, shuffles)
     opening = (
         f"{lead['model']} can {task}" if works else f"There is no evidence that {lead['model']} can {task}"
     )
     sentences = [
         f"{opening}: {'AUC' if len(classes) == 2 else 'mean AUC'} {lead['auc']:.2f} (95% interval "
-        f"{lead['auc_low']:.2f} to {lead['auc_high']:.2f}) in {lead['n']} people that it was not trained on"
+        f"{lead['auc_low']:.2f} to {lead['auc_high']:.2f}) in {lead['n']:,} people that it was not trained on"
         + ("." if p is None else f"; permutation p = {p:.3g}.")
     ]
     simple = differences[
@@ -72,6 +78,32 @@ def verdict(
     return sentences
 
 
+def class_counts(y: Ints, classes: list[str]) -> str:
+    return ", ".join(f"{(y == code).sum():,} {name}" for code, name in enumerate(classes))
+
+
+def outline(plan: Plan) -> list[str]:
+    """The study in a few phrases, for under the title."""
+    design, count = plan.design, plan.design.present.shape[1]
+    visits = " (visits)" if design.groups.max() + 1 < len(design.y) else ""
+    removed = [covariate.name for covariate in design.confounds]
+    return [
+        class_counts(design.y, design.classes) + visits,
+        f"{count} modalities" if count > 1 else design.present.columns[0],
+        f"{listed(removed or ['no confounds'])} removed",
+        f"nested {plan.settings.folds}-fold cross-validation",
+    ]
+
+
+def label_arm(name: str) -> str:
+    """Name a row of the scores in a chart."""
+    if name.startswith(UNADJUSTED):
+        return f"{name.removeprefix(UNADJUSTED)}, confounds left in"
+    if name == CONFOUNDS_ALONE:
+        return "covariates alone"
+    return f"{name.removeprefix('only:')} alone" if name.startswith("only:") else name
+
+
 def describe_arm(name: str) -> str:
     special = {
         CONFOUNDS_ALONE: "the covariates alone",
@@ -81,7 +113,7 @@ def describe_arm(name: str) -> str:
         return special[name]
     if name.startswith(UNADJUSTED):
         return f"{name.removeprefix(UNADJUSTED)} with no confounds removed"
-    return f"{name.removeprefix('only:')} alone" if name.startswith("only:") else MODELS[name].summary
+    return label_arm(name) if name.startswith("only:") else MODELS[name].summary
 
 
 def methods(plan: Plan, widths: Mapping[str, int], device: str, genotypes: str = "") -> str:

@@ -25,12 +25,13 @@ SETTINGS = "settings.json"
 """Written last, so that it marks a finished study."""
 TOP_FEATURES = 12
 _AT_THE_TOP = ("scores", "predictions")
-_MOST_CURVES = 8
 
 
 @dataclass(frozen=True)
 class Findings:
     tables: dict[str, pd.DataFrame]
+    works: bool
+    """Whether the first model beats chance."""
     verdict: list[str]
     cautions: list[str]
     methods: str
@@ -73,6 +74,7 @@ def gather_findings(plan: Plan, outcome: Outcome, aucs: dict[str, float], device
         p = (1 + sum(auc >= observed for auc in shuffled)) / (1 + len(shuffled))
     return Findings(
         tables,
+        prose.beats_chance(table.iloc[0], p, len(shuffled)),
         prose.verdict(design.target, design.classes, table, differences, p, len(shuffled)),
         checks.disguised_labels(design)
         + checks.cautions(design, table, differences, tables["confounds"])
@@ -91,8 +93,8 @@ def write_report(study: Path, plan: Plan, findings: Findings) -> None:
         for name in dict.fromkeys([*plan.settings.models, CONCATENATION, CONFOUNDS_ALONE])
         if name in names
     ]
-    pictures = _pictures(tables, curves[:_MOST_CURVES]) | {
-        "scores": charts.intervals(tables["scores"], names, len(plan.models)),
+    pictures = _pictures(tables, curves) | {
+        "scores": charts.intervals(tables["scores"], [*map(prose.label_arm, names)], len(plan.models)),
         "modalities": charts.modality_weights(tables["modalities"]),
     }
     if "representation" in tables:
@@ -104,13 +106,14 @@ def write_report(study: Path, plan: Plan, findings: Findings) -> None:
         "study.html",
         target=design.target,
         classes=design.classes,
+        outline=prose.outline(plan),
         findings=findings,
         tables=tables,
         pictures=pictures,
         notes=design.notes,
         left_out=design.left_out.groupby(design.left_out).groups,
         arms={name: prose.describe_arm(name) for name in names},
-        features=_leading_features(tables),
+        features=_leading_features(tables, plan.settings.max_features),
         genetics=snp_findings.snp_section(tables),
     )
 
@@ -145,11 +148,12 @@ def write_validation(
         "subgroups": results.subgroup_table(ways, held_out, *truth),
     }
     _write_tables(out, tables)
-    verdict = prose.verdict(saved.target, saved.classes, table, differences, None, 0)
+    verdict = prose.verdict(saved.target, saved.classes, table, differences)
     write_page(
         out / "report.html",
         "validation.html",
         target=saved.target,
+        counts=prose.class_counts(y[rows], saved.classes),
         verdict=verdict,
         expected=saved.auc[model],
         unlabelled=int((~rows).sum()),
@@ -169,20 +173,25 @@ def _write_tables(folder: Path, tables: dict[str, pd.DataFrame]) -> None:
 
 
 def _pictures(tables: dict[str, pd.DataFrame], curves: list[str]) -> dict[str, str]:
-    pictures = {"roc": charts.roc_and_calibration(tables["roc"], tables["calibration"], curves)}
+    pictures = {
+        "roc": charts.roc(tables["roc"], {name: prose.label_arm(name) for name in curves}),
+        "calibration": charts.calibration(tables["calibration"]),
+    }
     for name in ("subgroups", "leave_site_out"):
         if name in tables and len(table := tables[name].dropna(subset="auc")):
             pictures[name] = charts.intervals(
-                table, [f"{row.by} {row.level} ({row.n})" for row in table.itertuples()]
+                table,
+                [f"{row.by} {row.level} ({row.n:,})".removeprefix("pattern ") for row in table.itertuples()],
             )
     return pictures
 
 
-def _leading_features(tables: dict[str, pd.DataFrame]) -> list[dict[str, Any]]:
+def _leading_features(tables: dict[str, pd.DataFrame], most_kept: int) -> list[dict[str, Any]]:
     """Draw each modality's most stable features, the weightiest modality first."""
-    sections = []
+    sections, ranking = [], tables["ranking"]
     for modality in tables["modalities"].sort_values("weight", ascending=False)["modality"]:
-        top = tables["ranking"][tables["ranking"]["modality"] == modality].head(TOP_FEATURES)
+        kept = ranking[(ranking["modality"] == modality) & (ranking["rank"] <= most_kept)]
+        top = kept.sort_values("stability", ascending=False, kind="stable").head(TOP_FEATURES)
         if len(top):
             sections.append(
                 {

@@ -63,7 +63,7 @@ def patterns(present: pd.DataFrame) -> pd.Series:
 
     def name(row: Bools) -> str:
         if row.all():
-            return " + ".join(names) if len(names) < 4 else "all modalities"
+            return listed if len(listed := " + ".join(names)) < 30 else "all modalities"
         return " + ".join(names[row]) if 2 * row.sum() <= len(row) else "all but " + ", ".join(names[~row])
 
     return pd.Series([name(row) for row in present.to_numpy()], present.index, object)
