@@ -39,7 +39,8 @@ def presence_offsets(present: Bools, y: Ints, usable: Bools, log_prior: Floats) 
         log_p[np.ix_(usable, classes)] = np.log(fitted, out=np.full_like(fitted, _NEVER), where=possible)[
             pattern
         ]
-    return log_p - log_prior
+    log_p -= log_prior
+    return log_p
 
 
 def with_reduced_copies(data: Training) -> Training:
