@@ -33,7 +33,7 @@ def content(path: Path) -> object:
 
 
 def contents(out: Path) -> dict[str, object]:
-    files = [path for path in out.rglob("*") if path.is_file() and path.name != "receipt"]
+    files = [path for path in out.rglob("*") if path.is_file() and not path.name.endswith("receipt")]
     return {str(path.relative_to(out)): content(path) for path in files}
 
 
@@ -121,7 +121,6 @@ class Trials:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="not used")
     parser.add_argument("--quick", action="store_true", help="two kills only")
     quick = parser.parse_args().quick
     with tempfile.TemporaryDirectory() as folder:

@@ -1,16 +1,15 @@
 """The entry point: parse, run, and turn a fault into a message and an exit status."""
 
-import errno
 import logging
+import os
 import signal
 import sys
 from collections.abc import Sequence
 
-from brainbraid.pipeline.errors import DISK_FULL, BrainbraidError, CannotWriteError, NoInputError
-from brainbraid.pipeline.options import parse
+from brainbraid.pipeline.errors import BrainbraidError, explain
+from brainbraid.pipeline.parsing import parse
 
 _SIGNALLED = 128
-_UNWRITABLE = (*DISK_FULL, errno.EROFS, errno.EACCES, errno.EEXIST, errno.ENOTDIR)
 
 
 def _interrupt(number: int, frame: object) -> None:
@@ -37,13 +36,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
         show_progress(logging.WARNING if "quiet" in options else logging.INFO)
         getattr(commands, options.command)(vars(options))
+        sys.stdout.flush()
+    except BrokenPipeError:  # A reader such as `head` has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _SIGNALLED + signal.SIGPIPE
     except (BrainbraidError, OSError) as error:
-        full = isinstance(error, OSError) and error.errno in DISK_FULL
-        advice = ". Make room, and the same command takes up the work again." if full else ""
-        print(f"brainbraid: {error}{advice}", file=sys.stderr)
-        if isinstance(error, BrainbraidError):
-            return error.exit_status
-        return (CannotWriteError if error.errno in _UNWRITABLE else NoInputError).exit_status
+        fault = explain(error) if isinstance(error, OSError) else error
+        print(f"brainbraid: {fault}", file=sys.stderr)
+        return fault.exit_status
     except KeyboardInterrupt as interruption:
         print("brainbraid: interrupted. The same command takes up the work again.", file=sys.stderr)
         return _SIGNALLED + int(next(iter(interruption.args), signal.SIGINT))

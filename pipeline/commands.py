@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from brainbraid.pipeline.errors import DataError, NoInputError, UsageError
+from brainbraid.pipeline.options import command_line
 from brainbraid.pipeline.resources import granted_memory
 from brainbraid.pipeline.study.settings import StudySettings
 
@@ -23,33 +24,37 @@ _WARNINGS_SHOWN = 5
 
 
 def run(options: Options) -> None:
-    from brainbraid.pipeline.batch import (
-        check_output,
-        check_tracers,
-        choose_participants,
-        run_participants,
-        start_output,
-    )
-    from brainbraid.pipeline.recipes import options_like
+    from brainbraid.pipeline.output import start_output
+    from brainbraid.pipeline.preflight import check_columns
 
-    if "like" in options:
-        options = options_like(options["like"], options)
-    bids, out = options["bids"], options["out"]
-    labels = choose_participants(bids, options.get("participant_label", ()))
-    job = _participant_run(options, len(labels))
+    job, labels = _prepare(options, needs_recon_all=options["level"] == "participant")
     study = _study_settings(options) if "target" in options else None
-    check_output(job)
-    if "like" not in options:
-        check_tracers(job)
-    start_output(out)
-    if options["level"] == "participant":
-        run_participants(job, labels, cores=options["nprocs"], memory=options.get("mem", granted_memory()))
+    if options["level"] == "group":
+        _group(options, job, labels)
         return
 
-    from brainbraid.pipeline.group import build_group
+    from brainbraid.pipeline.batch import run_participants
+
+    if study:
+        check_columns(job, study)
+    start_output(job.bids, job.out)
+    run_participants(job, labels, cores=options["nprocs"], memory=options.get("mem", granted_memory()))
+    if study or "participant_label" not in options:  # An array's task has no next step.
+        kept = options if study or "like" in options else {**options, "target": "COLUMN"}
+        log.info("Next: %s", command_line(options["bids"], options["out"], "group", options=kept))
+
+
+def _group(options: Options, job: "ParticipantRun", labels: list[str]) -> None:
+    from brainbraid.pipeline.discovery.freesurfer import find_subjects
+    from brainbraid.pipeline.group import build_group, nothing_finished
     from brainbraid.pipeline.locks import locked
+    from brainbraid.pipeline.output import start_output
     from brainbraid.workflows.anatomical.freesurfer.stats import MEASURES
 
+    bids, out = options["bids"], options["out"]
+    if not any(out.glob("sub-*/records")) and not find_subjects(job.subjects_dirs):
+        raise nothing_finished(bids, out)
+    start_output(bids, out)
     with locked(out / ".group.lock", out / "features"):
         features = build_group(
             bids,
@@ -61,28 +66,24 @@ def run(options: Options) -> None:
             freesurfer_measures=MEASURES[options.get("fs_measures", "all")],
             genotypes=options.get("genotypes", ()),
         )
-    if study:
+    if "target" in options:
         fit({**options, "features": features, "study": out / "study"})
+    else:
+        study = options.get("like", "STUDY")
+        log.info("To score it with a model: %s", command_line("predict", study, features, "PREDICTIONS"))
+        if "like" not in options:
+            log.info("To fit one, add --target COLUMN.")
 
 
 def submit(options: Options) -> None:
-    from brainbraid.pipeline.batch import check_output, check_tracers, choose_participants
     from brainbraid.pipeline.cluster.settings import ClusterSettings
     from brainbraid.pipeline.cluster.submit import submit as submit_cohort
-    from brainbraid.pipeline.recipes import options_like
 
     if "run_freesurfer" in options and os.environ.get("FS_LICENSE"):
         options = {"fs_license_file": Path(os.environ["FS_LICENSE"]), **options}
     options = {name: _anchored(value) for name, value in options.items()}
-    own = options_like(options["like"], options) if "like" in options else options
-    labels = choose_participants(options["bids"], options.get("participant_label", ()))
     # FreeSurfer is tried here only if the jobs will use this machine's.
-    job = _participant_run(
-        {**own, "level": "group" if "container" in options else "participant"}, len(labels)
-    )
-    check_output(job)
-    if "like" not in options:
-        check_tracers(job)
+    job, labels = _prepare(options, needs_recon_all="container" not in options)
     study = _study_settings(options) if "target" in options else None
     submit_cohort(job, labels, options, study, _settings(ClusterSettings, options))
 
@@ -95,10 +96,13 @@ def status(options: Options) -> None:
 
 def check(options: Options) -> None:
     from brainbraid.pipeline.check import check as check_cohort
+    from brainbraid.pipeline.output import check_input
+    from brainbraid.pipeline.preflight import read_labels
 
+    check_input(options["bids"])
     findings = check_cohort(
         options["bids"],
-        options.get("participant_label", ()),
+        read_labels(options["bids"], options.get("participant_label", ())),
         fs_subjects_dir=options.get("fs_subjects_dir"),
         **_which_scans(options),
     )
@@ -118,6 +122,7 @@ def check(options: Options) -> None:
     if errors := sum(problem.severity == "error" for problem in findings.problems):
         raise DataError(f"{errors} error(s): those scans or tables would fail. The rest can be processed.")
     print(f"No errors, {len(findings.problems)} warning(s).")
+    log.info("Next: %s", command_line(options["bids"], "OUT", "participant", options=options))
 
 
 def fit(options: Options) -> None:
@@ -126,7 +131,7 @@ def fit(options: Options) -> None:
     from brainbraid.pipeline.study.run import run_study
 
     run_study(
-        options["features"],
+        _feature_folder(options["features"]),
         options["study"],
         settings,
         cores=options["nprocs"],
@@ -138,17 +143,49 @@ def fit(options: Options) -> None:
 def predict(options: Options) -> None:
     from brainbraid.pipeline.study.predict import predict_cohort
 
-    predict_cohort(**_given(options, "study", "features", "out", "model", "modalities", "genotypes"))
+    features = _feature_folder(options["features"])
+    predict_cohort(options["study"], features, **_given(options, "out", "model", "modalities", "genotypes"))
 
 
 def simulate(options: Options) -> None:
     from brainbraid.pipeline.simulate import simulate as simulate_cohort
 
     simulate_cohort(**_given(options, "bids", "participants", "random_seed"))
-    log.info("Wrote a simulated cohort to %s", options["bids"])
+    log.info("Wrote a simulated cohort to %s; its target is diagnosis.", options["bids"])
+    log.info("Next: %s", command_line(options["bids"], "OUT", "participant"))
 
 
-def _participant_run(options: Options, people: int) -> "ParticipantRun":
+def _feature_folder(folder: Path) -> Path:
+    """Take an output folder for the feature folder in it, and name what else was given by mistake."""
+    if (folder / "features").is_dir() and (folder / "status.tsv").exists():
+        return folder / "features"
+    if (folder / "model").is_dir() and (folder / "scores.tsv").exists():
+        raise UsageError(
+            f"{folder} is a study. The order is `fit FEATURES STUDY`, `predict STUDY FEATURES OUT`."
+        )
+    if (folder / "dataset_description.json").exists() and any(folder.glob("sub-*")):
+        raise NoInputError(f"{folder} holds scans. Give the features that `brainbraid BIDS OUT group` makes.")
+    return folder
+
+
+def _prepare(options: Options, *, needs_recon_all: bool) -> tuple["ParticipantRun", list[str]]:
+    """Check the folders and options of ``run`` or ``submit``; return what to do, and for whom."""
+    from brainbraid.pipeline.output import check_input, check_output
+    from brainbraid.pipeline.preflight import check_tracers, choose_participants
+    from brainbraid.pipeline.recipes import options_like
+
+    bids, asked = options["bids"], options.get("participant_label", ())
+    check_input(bids)
+    labels = choose_participants(bids, asked)
+    check_output(bids, options["out"], options.get("work_dir"), whole=not asked)
+    if "like" in options:
+        return _participant_run(options_like(options["like"], options), len(labels), needs_recon_all), labels
+    job = _participant_run(options, len(labels), needs_recon_all)
+    check_tracers(job)
+    return job, labels
+
+
+def _participant_run(options: Options, people: int, needs_recon_all: bool) -> "ParticipantRun":
     from brainbraid.pipeline.discovery.freesurfer import recon_dir, subjects_dirs
     from brainbraid.pipeline.participant import ParticipantRun
     from brainbraid.workflows.anatomical.freesurfer.settings import find_freesurfer
@@ -163,7 +200,7 @@ def _participant_run(options: Options, people: int) -> "ParticipantRun":
     recon_all = None
     try:
         settings = {"dwi": _settings(DiffusionSettings, options), "pet": _settings(PetSettings, pet)}
-        if "run_freesurfer" in options and options["level"] == "participant":
+        if "run_freesurfer" in options and needs_recon_all:
             threads = max(1, options.get("nprocs", 1) // max(1, people))
             recon_all = find_freesurfer(recon_dir(bids, out, named), options.get("fs_license_file"), threads)
         if "run_freesurfer" in options:
@@ -199,6 +236,8 @@ def _study_settings(options: Options) -> StudySettings:
         raise UsageError("Name the column to predict with --target.")
     if [name.lower() for name in options.get("confounds", ())] == ["none"]:
         options = {**options, "confounds": ()}
+    if len(classes := options.get("classes", ())) == 1:  # One class alone could not be meant.
+        options = {**options, "classes": classes[0].split(",")}
     settings: StudySettings = _settings(StudySettings, options)
     return settings
 

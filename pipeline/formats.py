@@ -1,14 +1,18 @@
 """The versions of what brainbraid stores, and the JSON files that carry them."""
 
 import json
-from importlib.metadata import version
+from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from brainbraid.pipeline.atomic import write_json
-from brainbraid.pipeline.errors import DataError
+from brainbraid.pipeline.errors import DamagedError, DataError
 
 FORMATS = {"derivatives": 1, "features": 1, "study": 1, "model": 1}
+
+version = cache(metadata.version)
+"""A package's version. Each look-up reads its metadata, and every sidecar names nine."""
 
 
 def write_versioned(path: Path, kind: str, content: dict[str, Any]) -> None:
@@ -22,7 +26,7 @@ def read_versioned(path: Path, kind: str) -> dict[str, Any]:
         content = dict(json.loads(path.read_bytes()))
         found, number, writer = (content.pop(key) for key in ("format", "format_version", "brainbraid"))
     except (ValueError, KeyError, TypeError) as error:
-        raise DataError(
+        raise DamagedError(
             f"{path} is damaged, or was not written by brainbraid ({error}). Delete it and run again."
         ) from None
     if found != kind or number != FORMATS[kind]:

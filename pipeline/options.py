@@ -2,77 +2,19 @@
 
 import argparse
 import re
-import tomllib
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from brainbraid.models.devices import DEVICES
 from brainbraid.models.registry import MODELS
 from brainbraid.pipeline.cluster.settings import ClusterSettings
-from brainbraid.pipeline.errors import NoInputError, UsageError
+from brainbraid.pipeline.errors import UnknownLevelError, UsageError, did_you_mean
 from brainbraid.pipeline.study.settings import StudySettings
 from brainbraid.workflows.diffusion.tracking.settings import EDGES, TRACKERS, TrackingSettings
 
-_EXAMPLES = """`run` is the default command, so the usual BIDS App calls work:
-
-  brainbraid BIDS OUT participant
-  brainbraid BIDS OUT group --target diagnosis
-
-`brainbraid COMMAND --help` lists a command's options."""
-
-_TAKE_OPTIONS = ("--sbatch", "--study-sbatch")
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}\nSee `{self.prog} --help`.")
-
-
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *given: Any, **named: Any) -> None:
-        from importlib.metadata import version
-
-        print(f"brainbraid {version('brainbraid')}")
-        parser.exit()
-
-
-def parse(arguments: Sequence[str]) -> argparse.Namespace:
-    """Parse a command line. Options that were not given are absent, so the settings' defaults hold."""
-    arguments = [re.sub(r"^--[\w-]+", lambda name: name[0].replace("_", "-"), word) for word in arguments]
-    for place in reversed(range(len(arguments) - 1)):
-        if arguments[place] in _TAKE_OPTIONS:
-            arguments[place : place + 2] = ["=".join(arguments[place : place + 2])]
-    if not arguments:
-        arguments = ["--help"]
-    if arguments[0] not in (*COMMANDS, "-h", "--help", "--version"):
-        arguments.insert(0, "run")
-    parser = build_parser()
-    options = parser.parse_args(arguments)
-    if "config" in options:
-        configured = parser.parse_args([*arguments, *_read_config(options.config)])
-        options = argparse.Namespace(**vars(configured) | vars(options))
-    return options
-
-
-def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(
-        prog="brainbraid",
-        description="From a BIDS directory to an honestly cross-validated multimodal prediction.",
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument(
-        "--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the version"
-    )
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, (add_options, summary) in COMMANDS.items():
-        command = commands.add_parser(
-            name, help=summary, description=summary, argument_default=argparse.SUPPRESS, allow_abbrev=False
-        )
-        add_options(command)
-        command.add_argument("--quiet", action="store_true", help="show only warnings and errors")
-    return parser
+LEVELS = ("participant", "group")
 
 
 def command_arguments(command: str) -> list[argparse.Action]:
@@ -98,10 +40,26 @@ def option_words(command: str, options: Mapping[str, Any]) -> list[list[str]]:
     return spelt
 
 
+def command_line(*words: object, options: Mapping[str, Any] | None = None) -> str:
+    """Write a command for the user to copy, with the given options of ``run``."""
+    kept = {name: value for name, value in (options or {}).items() if name not in ("nprocs", "config")}
+    spelt = [word for own in option_words("run", kept) for word in own]
+    return shlex.join(["brainbraid", *map(str, words), *spelt])
+
+
 def _run(command: argparse.ArgumentParser) -> None:
     _bids(command)
     command.add_argument("out", type=Path, metavar="OUT", help="the output folder")
-    command.add_argument("level", choices=("participant", "group"), help="process scans, or gather them")
+    command.add_argument(
+        "level",
+        type=_level,
+        choices=LEVELS,
+        metavar="participant|group",
+        help="process the scans, or gather the results",
+    )
+    command.add_argument(
+        "--skip-bids-validator", action="store_true", help="taken as by other BIDS Apps; no validator is run"
+    )
     _processing(command)
 
 
@@ -112,8 +70,8 @@ def _submit(command: argparse.ArgumentParser) -> None:
     add, usual = group.add_argument, ClusterSettings
     add("--dry-run", action="store_true", help="print the scripts, and send and write nothing")
     add("--container", type=Path, metavar="IMAGE.sif", help="run this image, not the installed package")
-    add("--partition", metavar="NAME")
-    add("--account", metavar="NAME")
+    add("--partition", metavar="NAME", help="for every job")
+    add("--account", metavar="NAME", help="for every job")
     add("--sbatch", action="append", metavar="OPTION", help="for every job, such as --qos=long; repeatable")
     add("--time", type=_time_limit, metavar="H:MM:SS", help="for each person's task (default: an estimate)")
     add("--max-running", type=_positive, metavar="N", help=f"tasks at once (default: {usual.max_running})")
@@ -139,6 +97,7 @@ def _processing(command: argparse.ArgumentParser) -> None:
     add(
         "--trackers",
         nargs="+",
+        type=_one_of("tracker", TRACKERS),
         choices=TRACKERS,
         metavar="NAME",
         help=f"default: all of {' '.join(TRACKERS)}",
@@ -160,7 +119,7 @@ def _processing(command: argparse.ArgumentParser) -> None:
     add("--fs-subjects-dir", type=Path, metavar="DIR", help="recon-all output (default: the usual places)")
     add("--fs-measures", choices=("all", "dk136"), help="dk136: cortical volumes and thicknesses only")
     add("--run-freesurfer", action="store_true", help="run recon-all for whoever lacks it")
-    add("--fs-license-file", type=Path, metavar="FILE")
+    add("--fs-license-file", type=Path, metavar="FILE", help="for --run-freesurfer (default: $FS_LICENSE)")
     _study(command, "study (group level)")
 
 
@@ -172,8 +131,12 @@ def _check(command: argparse.ArgumentParser) -> None:
 
 
 def _fit(command: argparse.ArgumentParser) -> None:
-    command.add_argument("features", type=Path, metavar="FEATURES", help="a feature folder")
-    command.add_argument("study", type=Path, metavar="STUDY", help="the output folder")
+    command.add_argument(
+        "features", type=Path, metavar="FEATURES", help="a feature folder, such as OUT/features"
+    )
+    command.add_argument(
+        "study", type=Path, metavar="STUDY", help="a new folder, for the report and the model"
+    )
     _study(command, "study")
     command.add_argument(
         "--share", type=_share, metavar="K/N", help="do only this part of the fits; no report"
@@ -182,9 +145,9 @@ def _fit(command: argparse.ArgumentParser) -> None:
 
 def _predict(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("study", type=Path, metavar="STUDY", help="the output folder of `fit`")
+    add("study", type=Path, metavar="STUDY", help="the output folder of `fit`, or OUT/study")
     add("features", type=Path, metavar="FEATURES", help="the new cohort's feature folder")
-    add("out", type=Path, metavar="OUT", help="the output folder")
+    add("out", type=Path, metavar="OUT", help="a new folder, for the predictions")
     add("--model", metavar="NAME", help="one of the study's models (default: its first)")
     add("--modalities", nargs="+", metavar="NAME", help="use only these (default: all that the model knows)")
     _genotypes(add)
@@ -202,7 +165,13 @@ def _bids(command: argparse.ArgumentParser) -> None:
 
 def _selection(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("which scans").add_argument
-    add("--participant-label", nargs="+", metavar="LABEL", help="default: everyone")
+    add(
+        "--participant-label",
+        "--subject-label",
+        nargs="+",
+        metavar="LABEL",
+        help="or a file with one on each line (default: everyone)",
+    )
     add("--session-id", "--session-label", nargs="+", metavar="LABEL", help="default: every visit")
     add(
         "--bids-filter-file",
@@ -221,7 +190,13 @@ def _study(command: argparse.ArgumentParser, title: str) -> None:
     add("--confounds-from", choices=("everyone", "controls"), help="whom to estimate their effects on")
     add("--combat", action="store_true", help="harmonise the sites' variances too, by ComBat")
     add("--modalities", nargs="+", metavar="NAME", help="default: every table")
-    add("--models", nargs="+", metavar="NAME", help=f"any of {' '.join(MODELS)} (default: auto)")
+    add(
+        "--models",
+        nargs="+",
+        type=_one_of("model", MODELS),
+        metavar="NAME",
+        help=f"any of {' '.join(MODELS)} (default: auto)",
+    )
     add("--folds", type=int, metavar="N", help=f"default: {usual.folds}")
     add("--inner-folds", type=int, metavar="N", help=f"for tuning (default: {usual.inner_folds})")
     add("--repeats", type=int, metavar="N", help=f"of the cross-validation (default: {usual.repeats})")
@@ -238,7 +213,7 @@ def _study(command: argparse.ArgumentParser, title: str) -> None:
     add("--nprocs", "--n-cpus", type=_positive, metavar="N", help="cores to use (default: those granted)")
     add("--mem", "--mem-gb", type=_gigabytes, metavar="SIZE", help="such as 16G (default: what is granted)")
     add("--random-seed", type=int, metavar="N", help="default: 0")
-    add("--config", type=Path, metavar="FILE.toml", help="options as TOML; the command line goes before it")
+    add("--config", type=Path, metavar="FILE.toml", help="options as TOML; the command line overrides it")
 
 
 def _genotypes(add: Any) -> None:
@@ -249,6 +224,24 @@ def _genotypes(add: Any) -> None:
         metavar="FILE",
         help="bed, pgen or VCF; one, or one per chromosome",
     )
+
+
+def _level(text: str) -> str:
+    if text not in LEVELS:
+        raise UnknownLevelError(
+            f"The level is participant or group, not {text!r}.{did_you_mean(text, LEVELS)}"
+        )
+    return text
+
+
+def _one_of(what: str, choices: Collection[str]) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        if text not in choices:
+            advice = did_you_mean(text, choices) or f" Choose from: {', '.join(choices)}."
+            raise UsageError(f"There is no {what} {text!r}.{advice}")
+        return text
+
+    return check
 
 
 def _positive(text: str) -> int:
@@ -277,24 +270,6 @@ def _gigabytes(text: str) -> float:
         raise argparse.ArgumentTypeError(f"expected a size such as 16G or 8000M, found {text!r}")
     unit = (match[2] or ("M" if float(match[1]) >= 1000 else "G")).upper()
     return float(match[1]) * {"M": 1 / 1024, "G": 1, "T": 1024}[unit]
-
-
-def _read_config(path: Path) -> list[str]:
-    """Turn a TOML file into command-line words, so that one parser checks both."""
-    try:
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except FileNotFoundError:
-        raise NoInputError(f"{path} does not exist.") from None
-    except ValueError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}.") from None
-    words: list[str] = []
-    for name, value in content.items():
-        if (flag := "--" + name.replace("_", "-")) in _TAKE_OPTIONS:
-            words += [f"{flag}={option}" for option in (value if isinstance(value, list) else [value])]
-        elif value is not False:
-            values = [] if value is True else value if isinstance(value, list) else [value]
-            words += [flag, *map(str, values)]
-    return words
 
 
 COMMANDS = {

@@ -1,16 +1,22 @@
 """HTML pages that are one file each, open offline and show users' text as text."""
 
 import base64
-from importlib.metadata import version
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from brainbraid.pipeline.atomic import write_text
+from brainbraid.pipeline.formats import version
 
 
 def write_page(path: Path, template: str, **content: Any) -> None:
+    write_text(path, _environment().get_template(template).render(version=version("brainbraid"), **content))
+
+
+@cache
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("brainbraid.pipeline"),
         autoescape=True,
@@ -19,7 +25,7 @@ def write_page(path: Path, template: str, **content: Any) -> None:
         lstrip_blocks=True,
     )
     environment.filters["cell"] = _cell
-    write_text(path, environment.get_template(template).render(version=version("brainbraid"), **content))
+    return environment
 
 
 def embed(image: bytes, ending: str = ".png") -> str:

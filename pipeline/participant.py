@@ -27,6 +27,7 @@ from brainbraid.pipeline.receipts import (
     write_receipt,
 )
 from brainbraid.pipeline.records import (
+    RAW,
     UNFINISHED,
     Record,
     ScanId,
@@ -85,11 +86,12 @@ def process_participant(run: ParticipantRun, label: str) -> list[Record]:
     """
     folder = run.out / f"sub-{label}"
     found, t1ws = run.find(label)
+    if not receipt_path(run.out, label).exists():  # Else the last run finished, and OUT need not be listed.
+        remove_drafts(run.out, f".{glob.escape(folder.name)}.html")
     receipt_path(run.out, label).unlink(missing_ok=True)
     receipt = draft_receipt(run.request(found, t1ws, os.environ.get(IMAGE_VARIABLE), bool(run.recon_all)))
     shutil.rmtree(folder / ".work", ignore_errors=True)
     remove_drafts(folder)
-    remove_drafts(run.out, f".{glob.escape(folder.name)}.html")
     person = _Person(run, t1ws, run.work_dir or folder / ".work")
     try:
         for acquisition in sorted(found, key=lambda item: list(KINDS).index(item.kind)):
@@ -188,7 +190,7 @@ class _Person:
             key=key,
             settings=describe(settings),
             recipe=recipe,
-            sources=[os.path.relpath(item.path, self.run.bids) for item in found.scans],
+            sources=[f"bids:{RAW}:{os.path.relpath(item.path, self.run.bids)}" for item in found.scans],
         )
         if not self.run.work_dir:
             shutil.rmtree(self.work_dir / scan.name, ignore_errors=True)

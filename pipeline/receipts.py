@@ -6,13 +6,14 @@ node, so a receipt also keeps each file's size and date, and only a file whose d
 
 import dataclasses
 import json
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from brainbraid.pipeline.discovery import Acquisition
+from brainbraid.pipeline.errors import DamagedError
 from brainbraid.pipeline.formats import read_versioned, write_versioned
 from brainbraid.pipeline.kinds import KINDS, describe
 from brainbraid.pipeline.records import receipt_path
@@ -39,7 +40,7 @@ def make_request(
     def plain(value: Any) -> object:
         if dataclasses.is_dataclass(value):
             return vars(value)
-        name = os.path.relpath(value, bids)
+        name = str(value).removeprefix(f"{bids}/")
         files[name] = value
         return name
 
@@ -64,6 +65,16 @@ def write_receipt(out: Path, label: str, draft: dict[str, Any], *, failed: bool)
     write_versioned(receipt_path(out, label), "derivatives", draft | {"failed": failed})
 
 
+def compare_files(bids: Path, out: Path, label: str) -> Iterator[bool]:
+    """Say, of each image that a person's last run was given and that ``bids`` has, whether it is the same."""
+    with suppress(OSError, DamagedError):
+        for name, (size, _, digest) in read_versioned(receipt_path(out, label), "derivatives")[
+            "files"
+        ].items():
+            if name.startswith("sub-") and ".nii" in name and (path := bids / name).exists():
+                yield path.stat().st_size == size and fingerprint(path) == digest
+
+
 @dataclass
 class ReceiptChecker:
     """Compares requests with receipts. Once it has read ``bytes_left``, a new date counts as a change."""
@@ -78,7 +89,7 @@ class ReceiptChecker:
                 name in receipt["files"] and self._unchanged(path, *receipt["files"][name])
                 for name, path in request.files.items()
             )
-        except OSError:
+        except (OSError, DamagedError):
             return False
 
     def _unchanged(self, path: Path, size: int, changed: int, digest: str) -> bool:

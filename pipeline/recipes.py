@@ -13,11 +13,11 @@ MODEL_DESCRIPTION = "study.json"
 
 
 def model_folder(study: Path) -> Path:
-    """Return a study's ``model`` folder, given either."""
-    for folder in (study / "model", study):
+    """Return a study's ``model`` folder, given that, the study, or the output folder that holds it."""
+    for folder in (study / "model", study, study / "study" / "model"):
         if (folder / MODEL_DESCRIPTION).is_file():
             return folder
-    raise NoInputError(f"{study} holds no saved model. Give the output folder of `brainbraid fit`.")
+    raise NoInputError(f"{study} holds no saved model. STUDY is what `fit` or `group --target` wrote.")
 
 
 def options_like(study: Path, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,16 +4,20 @@ A record is removed before its files are replaced and written after them, so fil
 never trusted. A failure is noted beside the record, so earlier results are neither used nor lost.
 """
 
+import os
 from dataclasses import asdict, dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from brainbraid.pipeline.atomic import copy_file, write_json
-from brainbraid.pipeline.formats import read_versioned, write_versioned
+from brainbraid.pipeline.errors import DamagedError
+from brainbraid.pipeline.formats import read_versioned, version, write_versioned
 from brainbraid.workflows.products import Product
 
 UNFINISHED = "Not finished: still running, or stopped by an interruption, a full disk or lack of memory."
+RAW = "raw"
+"""The input dataset's name in the BIDS URIs of the sidecars."""
+DAMAGED = "Its record is damaged. Run the participant level again."
 _LIBRARIES = ("brainbraid", "nipype", "nibabel", "nilearn", "dipy", "numba", "numpy", "scipy", "torch")
 
 
@@ -67,7 +71,7 @@ class Record:
         return self.status in ("done", "flagged")
 
     def is_whole(self, out: Path) -> bool:
-        return all((out / path).exists() for path in self.paths())
+        return all(os.access(f"{out}/{path}", os.F_OK) for path in self.paths())
 
     def paths(self) -> set[str]:
         """Return every file that belongs to this record."""
@@ -86,9 +90,12 @@ def receipt_path(out: Path, participant: str) -> Path:
 def read_records(out: Path, participant: str) -> list[Record]:
     """Return the present outcome of each of a person's scans."""
     folder = out / f"sub-{participant}" / "records"
-    latest = {path.stem: path for pattern in ("sub-*.json", "sub-*.failure") for path in folder.glob(pattern)}
+    names = [name for name in os.listdir(folder) if name.startswith("sub-")] if folder.is_dir() else []  # noqa: PTH208
+    latest = {
+        name.removesuffix(end): name for end in (".json", ".failure") for name in names if name.endswith(end)
+    }
     try:
-        return [_read(path) for _, path in sorted(latest.items())]
+        return [_read(folder / name) for _, name in sorted(latest.items())]
     except FileNotFoundError as error:
         if Path(error.filename).is_symlink():
             raise
@@ -97,7 +104,7 @@ def read_records(out: Path, participant: str) -> list[Record]:
 
 def last_success(out: Path, scan: ScanId) -> Record | None:
     path = _path(out, scan, ".json")
-    return _read(path) if path.exists() else None
+    return record if path.exists() and (record := _read(path)).usable else None
 
 
 def note_failure(out: Path, scan: ScanId, reason: str, status: str = "failed") -> Record:
@@ -165,9 +172,18 @@ def _path(out: Path, scan: ScanId, ending: str) -> Path:
 
 
 def _read(path: Path) -> Record:
-    content = read_versioned(path, "derivatives")
-    return Record(ScanId(**content.pop("scan")), **content)
+    """Read a record. A damaged one stands for a failure of the scan that its name gives."""
+    try:
+        content = read_versioned(path, "derivatives")
+        return Record(ScanId(**content.pop("scan")), **content)
+    except (DamagedError, KeyError, TypeError):
+        person = path.parents[1].name
+        *words, kind = path.stem.removeprefix(f"{person}_").split("_")
+        session, acq, tracer = map(
+            dict(word.partition("-")[::2] for word in words).get, ("ses", "acq", "trc")
+        )
+        return Record(ScanId(person.removeprefix("sub-"), session, kind, acq, tracer), "failed", [DAMAGED])
 
 
 def _sidecar(file: str) -> str:
-    return Path(file.removesuffix(".gz")).with_suffix(".json").as_posix()
+    return file.removesuffix(".gz").rpartition(".")[0] + ".json"

@@ -1,10 +1,11 @@
 """The table of what became of every scan."""
 
 import csv
-from collections.abc import Mapping, Sequence
+import io
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from brainbraid.pipeline.atomic import remove_drafts, replacing
+from brainbraid.pipeline.atomic import remove_drafts, write_text
 from brainbraid.pipeline.locks import locked
 from brainbraid.pipeline.records import Record, ScanId
 from brainbraid.pipeline.tables import guard
@@ -21,17 +22,25 @@ def with_absent(participant: str, records: Sequence[Record], kinds: Sequence[str
 
 
 def update_status(out: Path, people: Mapping[str, Sequence[Record]]) -> None:
-    """Replace these people's rows of ``status.tsv``, which other runs may be updating too."""
+    """Replace these people's rows of ``status.tsv``, which other runs may be updating too.
+
+    Hundreds of tasks may wait for the lock, so the others' rows are copied as lines and not parsed.
+    """
     path = out / "status.tsv"
-    rows = [_row(record) for records in people.values() for record in records]
+    lines = _lines(_row(record) for records in people.values() for record in records)
+    replaced = set(_lines([f"sub-{label}"] for label in people))
     with locked(out / ".status.lock", path):
-        remove_drafts(out, ".status.tsv")
-        if path.exists():
-            with path.open(encoding="utf-8", newline="") as stream:
-                earlier = list(csv.reader(stream, delimiter="\t"))[1:]
-            rows += [row for row in earlier if row and row[0].removeprefix("sub-") not in people]
-        with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as stream:
-            csv.writer(stream, delimiter="\t", lineterminator="\n").writerows([COLUMNS, *sorted(rows)])
+        earlier = path.read_text(encoding="utf-8", errors="replace").splitlines()[1:] if path.exists() else []
+        lines = sorted([*lines, *(line for line in earlier if line.partition("\t")[0] not in replaced)])
+        if lines != earlier:
+            remove_drafts(out, ".status.tsv")
+            write_text(path, "\n".join(["\t".join(COLUMNS), *lines, ""]))
+
+
+def _lines(rows: Iterable[Sequence[str]]) -> list[str]:
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
+    return text.getvalue().splitlines()
 
 
 def _row(record: Record) -> list[str]:

@@ -1,29 +1,26 @@
-"""Time `submit`, `status`, one task and `group` on a cohort of 5,000, each as a fresh process.
+"""The commands that look at a whole cohort, on 1,000 and on 10,000 people, each as a fresh process.
 
 Everyone has a T1w, a DWI and a PET scan with true headers and tiny images. Their results are made up: dense
-nine-tracker networks and regional tables. These are hard links to a few files, which therefore come from
-the page cache; the feature tables, about 3 GB, are really written. No peer does this job.
+networks of nine trackers, and regional tables. These are hard links to a few files, which therefore come from
+the page cache; the feature tables, 6 GB for 10,000 people, are really written.
 """
 
-import argparse
 import gzip
 import json
 import os
-import resource
 import shutil
-import sys
-import tempfile
+import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 import pandas as pd
 
-from benchmarks.timing import measure
+from benchmarks.timing import Bench, Cost, Growth, brainbraid
 from brainbraid.pipeline.participant import ParticipantRun
 from brainbraid.pipeline.receipts import draft_receipt, write_receipt
 from brainbraid.pipeline.records import ScanId, store
-from brainbraid.pipeline.simulate import simulate
 from brainbraid.workflows.atlas import REGIONS
 from brainbraid.workflows.diffusion.settings import TRACKERS, DiffusionSettings
 from brainbraid.workflows.pet.settings import PetSettings
@@ -68,68 +65,80 @@ def write_results(out: Path, scratch: Path) -> None:
         ("dwi", "dwi", {f"atlas-HO113_desc-{own}_relmat.tsv": f"connectome_{own}" for own in TRACKERS}),
         ("pet", "pet", {"desc-suvr_pet.tsv": "pet_fdg"}),
     ):
-        metrics = {f"measure_{number}": 1.0 for number in range(8)}
-        product = Product(tuple(table(*item) for item in tables.items()), metrics=metrics)
+        product = Product(tuple(table(*item) for item in tables.items()))
         scan = ScanId(PATTERN, None, kind, tracer="fdg" if kind == "pet" else None)
         store(out, scan, product, datatype=datatype, key="", settings={}, recipe={}, sources=[])
 
 
 def multiply(root: Path, labels: list[str]) -> None:
-    """Put copies of the pattern in its place."""
-    pattern = root / f"sub-{PATTERN}"
-    files = [str(path.relative_to(root)) for path in pattern.glob("*/*")]
+    """Put copies of the pattern in its place. Their quality varies, and one scan in twenty is flagged."""
+    rng, pattern = np.random.default_rng(0), root / f"sub-{PATTERN}"
+    folders = {path.name: [file.name for file in path.iterdir()] for path in pattern.iterdir()}
     for label in labels:
-        for file in files:
-            copy = root / file.replace(PATTERN, label)
-            if not copy.parent.exists():
-                copy.parent.mkdir(parents=True)
-            if copy.parent.name == "records":
-                copy.write_text((root / file).read_text().replace(PATTERN, label))
-            else:
-                os.link(root / file, copy)
+        for folder, names in folders.items():
+            own = root / f"sub-{label}" / folder
+            own.mkdir(parents=True)
+            for name in names:
+                source, copy = f"{pattern}/{folder}/{name}", f"{own}/{name.replace(PATTERN, label)}"
+                if folder != "records":
+                    os.link(source, copy)
+                    continue
+                record = json.loads(Path(source).read_text().replace(PATTERN, label))
+                record["metrics"] = {f"measure_{k}": value for k, value in enumerate(rng.standard_t(9, 8))}
+                if rng.random() < 0.05:
+                    record |= {"status": "flagged", "reasons": ["The head moved by more than a voxel."]}
+                Path(copy).write_text(json.dumps(record))
     shutil.rmtree(pattern)
 
 
-def report(what: str, limit: str, *words: object) -> None:
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    quiet = ["bash", "-c", 'exec "$@" --quiet >/dev/null', "-", sys.executable, "-m", "brainbraid.pipeline"]
-    cost = measure(*quiet, *words)
-    used = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-    print(f"| {what} | {cost.seconds:.1f} | {used:.1f} | {cost.gigabytes:.2f} | {limit} |", flush=True)
+def write_cohort(bids: Path, people: int) -> list[str]:
+    labels = [f"{number:05d}" for number in range(people)]
+    write_scans(bids)
+    multiply(bids, labels)
+    (bids / "dataset_description.json").write_text('{"Name": "Scale", "BIDSVersion": "1.10.0"}')
+    table = [f"sub-{label}\t{number % 20}\t{number % 2}\n" for number, label in enumerate(labels)]
+    (bids / "participants.tsv").write_text("participant_id\tsite\tdiagnosis\n" + "".join(table))
+    return labels
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="not used")
-    parser.add_argument("--quick", action="store_true", help="250 people")
-    labels = [f"{number:04d}" for number in range(1, 1 + (250 if parser.parse_args().quick else 5000))]
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder)
-        bids, out = scratch / "bids", scratch / "out"
-        write_scans(bids)
-        multiply(bids, labels)
-        (bids / "dataset_description.json").write_text('{"Name": "Scale", "BIDSVersion": "1.10.0"}')
-        rows = [f"sub-{label}\t{number % 20}\t{number % 2}\n" for number, label in enumerate(labels)]
-        (bids / "participants.tsv").write_text("participant_id\tsite\tdiagnosis\n" + "".join(rows))
-
-        print(f"| {len(labels):,} people | Seconds | CPU seconds | Peak GB | Aim |\n|---|---|---|---|---|")
-        dry_run = ("submit", bids, out, "--dry-run", "--max-array-size", 1001)
-        report("`submit --dry-run`, nobody done", "30 s", *dry_run)
-        write_results(out, scratch)
-        multiply(out, labels)
-        run = ParticipantRun(bids, out, {"dwi": DiffusionSettings(), "pet": PetSettings()})
-        for label in labels:
-            write_receipt(out, label, draft_receipt(run.request(*run.find(label), None, False)), failed=False)
-        report("`submit --dry-run`, everyone done", "30 s", *dry_run)
-        report("`status`", "", "status", out)
-        report("`group`, nine networks", "120 s, 4 GB", bids, out, "group", "--nprocs", 1)
-
-        simulate(scratch / "one", participants=1)
-        shutil.copytree(scratch / "one" / "sub-01" / "anat", bids / "sub-01" / "anat")
-        task = (bids, out, "participant", "--participant-label", "01", "--nprocs", 1)
-        measure(sys.executable, "-m", "brainbraid.pipeline", *task, "--quiet")
-        report("A whole task that finds its scans, and that they are done", "2 s", *task)
+def finish_cohort(bids: Path, out: Path, labels: list[str]) -> None:
+    write_results(out, out.parent)
+    multiply(out, labels)
+    run = ParticipantRun(bids, out, {"dwi": DiffusionSettings(), "pet": PetSettings()})
+    for label in labels:
+        write_receipt(out, label, draft_receipt(run.request(*run.find(label), None, False)), failed=False)
 
 
-if __name__ == "__main__":
-    main()
+def quietly(*words: object) -> Cost:
+    return brainbraid(*words, "--quiet", stdout=subprocess.DEVNULL)
+
+
+def time_cohort(folder: Path, people: int, real_scan: Path, real_results: Path) -> dict[str, Cost]:
+    bids, out = folder / "bids", folder / "out"
+    labels = write_cohort(bids, people)
+    dry_run = ("submit", bids, out, "--dry-run", "--max-array-size", 1001)
+    costs = {"`check`": quietly("check", bids), "`submit --dry-run`, nobody done": quietly(*dry_run)}
+    finish_cohort(bids, out, labels)
+    costs["`submit --dry-run`, everyone done"] = quietly(*dry_run)
+    costs["`status`"] = quietly("status", out)
+    costs["`group` with nine networks and its page"] = quietly(bids, out, "group")
+    shutil.copytree(real_scan, bids / real_scan.name)
+    shutil.copytree(real_results, out / real_results.name)
+    costs["One person's task, done already"] = quietly(bids, out, "participant", "--participant-label", "01")
+    shutil.rmtree(folder)
+    return costs
+
+
+def rows(bench: Bench) -> Iterator[Growth]:
+    few, many = (1, 2) if bench.quick else (2, 20)
+    costs = [quietly("simulate", bench.scratch / str(size), "--participants", size) for size in (few, many)]
+    yield Growth(f"`simulate`, {few} and {many} people", "command", costs[0], costs[1], many / few)
+
+    scan, results = bench.scratch / "real" / "sub-01", bench.scratch / "results" / "sub-01"
+    shutil.copytree(bench.scratch / str(few) / "sub-01" / "anat", scan / "anat")
+    quietly(scan.parent, results.parent, "participant")
+    few, many = (10, 100) if bench.quick else (1000, 10_000)
+    small, large = (time_cohort(bench.scratch / "cohort", size, scan, results) for size in (few, many))
+    for job in small:
+        work = 1 if job.startswith("One") else many / few
+        yield Growth(f"{job}, {few:,} and {many:,} people", "command", small[job], large[job], work)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,11 @@ from brainbraid.pipeline.discovery import (
     list_participants,
     nearest_t1w,
 )
-from brainbraid.pipeline.discovery.files import labelled_folders, read_json
+from brainbraid.pipeline.discovery.files import list_folder, read_json
 from brainbraid.pipeline.discovery.freesurfer import find_subjects, subjects_dirs
 from brainbraid.pipeline.errors import BrainbraidError, NothingMatchedError
 from brainbraid.pipeline.kinds import KINDS
-from brainbraid.pipeline.people import find_participants_table, numbers, read_keys, read_people, some
+from brainbraid.pipeline.people import find_table, numbers, read_keys, read_people, some
 from brainbraid.pipeline.tables import open_table
 from brainbraid.workflows.anatomical.freesurfer.stats import read_stats
 from brainbraid.workflows.pet.settings import PetSettings, bare_tracer
@@ -52,7 +53,7 @@ def check(
     """Check the given participants, or all, as a run with the same options would find them."""
     folders = list_participants(bids)
     asked = {label.removeprefix("sub-") for label in participants}
-    listed, problems = _check_tables(bids)
+    listed, problems = check_tables(bids)
     places = subjects_dirs(bids, None, fs_subjects_dir, derivatives)
     subjects = find_subjects(places, asked or {*folders, *listed})
     if sessions:
@@ -114,9 +115,9 @@ def _check_description(bids: Path) -> Iterator[Problem]:
         yield Problem(None, path, "warning", str(error), "description")
 
 
-def _check_tables(bids: Path) -> tuple[set[str], list[Problem]]:
+def check_tables(bids: Path) -> tuple[set[str], list[Problem]]:
     """Return the labels in the participants table, and the problems of the tables about people."""
-    path = find_participants_table(bids)
+    path = find_table(bids, "participants")
     if path is None:
         message = "There is no participants.tsv. Scans can be processed, but a study needs it for the labels."
         return set(), [Problem(None, bids, "warning", message, "table")]
@@ -145,22 +146,30 @@ def _check_names(bids: Path, label: str, found: Sequence[Acquisition]) -> Iterat
     person = bids / f"sub-{label}"
     if not re.fullmatch(r"[A-Za-z0-9+]+", label):
         yield Problem(label, person, "warning", f"The label {label!r} should be letters and digits.", "name")
-    for session in (None, *labelled_folders(person, "ses")):
-        visit = person / f"ses-{session}" if session else person
-        for path in sorted([*visit.glob("[!.]*.nii*"), *visit.glob("*/[!.]*.nii*")]):
-            suffix, folder = path.name.split(".")[0].rpartition("_")[2], path.parent.name
-            if folder == "fmap" or (folder.startswith("ses-") and path.parent != visit):
-                continue
-            if KINDS[suffix].datatype != folder if suffix in KINDS else _LOOKS_USABLE.search(path.name):
-                names = ", ".join(f"{kind.datatype}/*_{name}" for name, kind in KINDS.items())
-                message = f"{path.name} is not used. BIDS names are {names}."
-                yield Problem(label, path, "warning", message, "name")
-            if suffix == "UNIT1" and not any((item.kind, item.session) == ("T1w", session) for item in found):
-                message = (
-                    f"{path.name} is not used as a T1w, for the noise around an MP2RAGE head. Save a clean "
-                    'one as _T1w, or select it with the filter {"t1w": {"suffix": "UNIT1"}}.'
-                )
-                yield Problem(label, path, "warning", message, "MP2RAGE")
+    for session, folder, name in _images_anywhere(person):
+        path, suffix = folder / name, name.split(".")[0].rpartition("_")[2]
+        if KINDS[suffix].datatype != folder.name if suffix in KINDS else _LOOKS_USABLE.search(name):
+            names = ", ".join(f"{kind.datatype}/*_{own}" for own, kind in KINDS.items())
+            message = f"{path.name} is not used. BIDS names are {names}."
+            yield Problem(label, path, "warning", message, "name")
+        if suffix == "UNIT1" and not any((item.kind, item.session) == ("T1w", session) for item in found):
+            message = (
+                f"{path.name} is not used as a T1w, for the noise around an MP2RAGE head. Save a clean "
+                'one as _T1w, or select it with the filter {"t1w": {"suffix": "UNIT1"}}.'
+            )
+            yield Problem(label, path, "warning", message, "MP2RAGE")
+
+
+def _images_anywhere(visit: Path, session: str | None = None) -> Iterator[tuple[str | None, Path, str]]:
+    """Yield the visit, folder and name of each NIfTI file of a person, field maps apart."""
+    with suppress(OSError):  # Discovery reports a folder that cannot be listed.
+        files, folders = list_folder(visit)
+        yield from ((session, visit, name) for name in files if ".nii" in name)
+        for folder in (visit / name for name in folders if name != "fmap"):
+            if folder.name.startswith("ses-") and session is None:
+                yield from _images_anywhere(folder, folder.name.removeprefix("ses-"))
+            else:
+                yield from ((session, folder, name) for name in list_folder(folder)[0] if ".nii" in name)
 
 
 def _check_anatomy(bids: Path, own: Sequence[Acquisition], every: Sequence[Acquisition]) -> Iterator[Problem]:

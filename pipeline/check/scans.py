@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import nibabel as nib
 import numpy as np
 
 from brainbraid.pipeline.discovery import Acquisition
@@ -76,8 +75,9 @@ def check_acquisition(
     try:
         if found.kind == "dwi":
             tables = [_gradients(scan, header) for scan, header in runs]
-            require_tensor(join_gradients(tables), first.path)
-            note(first, "warning", "few directions", *_few_directions(first, join_gradients(tables)))
+            joined = join_gradients(tables)
+            require_tensor(joined, first.path)
+            note(first, "warning", "few directions", *_few_directions(first, joined))
             for scan, table in zip(found.scans, tables, strict=True):
                 note(scan, "warning", "gradients", *_odd_gradients(scan, table))
         if found.kind == "pet":
@@ -116,8 +116,9 @@ def _holds(path: Path, needed: int) -> bool:
 
 
 def _field_of_view(scan: Scan, header: Header) -> Iterator[str]:
-    lengths = np.linalg.norm(header.affine[:3, :3], axis=0) * header.shape[:3]
-    extent = lengths[np.argsort(nib.io_orientation(header.affine)[:, 0])]
+    spacing = np.linalg.norm(header.affine[:3, :3], axis=0)
+    nearest_axes = np.abs(header.affine[:3, :3] / spacing).argmax(axis=1)
+    extent = (spacing * header.shape[:3])[nearest_axes]
     size = " x ".join(f"{length:.3g}" for length in extent)
     if extent.max() > 1000 or extent.max() < 40:
         yield f"{scan.path.name} spans {size} mm, which is no human head. Check the units of its voxel size."

@@ -49,7 +49,8 @@ class Attempt:
 
     def stopped_by(self) -> str | None:
         """Return why Slurm ended it, if Slurm did."""
-        said = "\n".join(line for line in self._tail() if "slurmstepd" in line or "error: ***" in line)
+        # Older releases sign their lines "slurmstepd", and newer ones begin with the time.
+        said = "\n".join(line for line in self._tail() if "slurmstepd" in line or "error: " in line)
         return next((cause for pattern, cause in _SLURM_SAYS.items() if re.search(pattern, said)), None)
 
     def failure(self) -> str | None:

@@ -10,6 +10,8 @@ from pathlib import Path
 from brainbraid.pipeline.errors import NoInputError
 from brainbraid.pipeline.receipts import IMAGE_VARIABLE
 
+TEMPORARY = "tmp"
+"""In the jobs' folder. Under ``--containall``, /tmp and the home share 64 MB of memory."""
 _MOST_LINKED_FOLDERS = 16
 _SHORTEST_SHARED_PATH = 3  # "/" and two names: a shorter one could hide a folder of the image
 
@@ -26,7 +28,7 @@ def image_name(image: Path) -> str:
     return f"{image.stat().st_size}-{int(image.stat().st_mtime)}"
 
 
-def contained(image: Path, binds: dict[Path, bool], cache: Path, gpu: bool) -> list[str]:
+def contained(image: Path, binds: dict[Path, bool], jobs: Path, gpu: bool) -> list[str]:
     """Return lines of shell words that run an image in which only ``binds`` are seen of this machine.
 
     ``apptainer run`` and its ``--env`` pass their words through a shell, and ``--bind`` splits at commas
@@ -38,7 +40,11 @@ def contained(image: Path, binds: dict[Path, bool], cache: Path, gpu: bool) -> l
         text = str(path).replace('"', '""')
         mount = f'type=bind,"source={text}","destination={text}"' + ("" if writable else ",ro")
         lines.append(f"--mount {shlex.quote(mount)}")
-    variables = [f"XDG_CACHE_HOME={cache / image_name(image)}", f"{IMAGE_VARIABLE}={image_name(image)}"]
+    variables = [
+        f"XDG_CACHE_HOME={jobs / 'cache' / image_name(image)}",
+        f"TMPDIR={jobs / TEMPORARY}",
+        f"{IMAGE_VARIABLE}={image_name(image)}",
+    ]
     devices = ' ${CUDA_VISIBLE_DEVICES:+"CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES"}' if gpu else ""
     return [*lines, shlex.quote(str(image)), f"{shlex.join(['env', *variables])}{devices} brainbraid"]
 

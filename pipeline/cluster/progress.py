@@ -13,8 +13,9 @@ from brainbraid.pipeline.records import UNFINISHED, lock_path, read_records, rec
 
 log = logging.getLogger(__name__)
 
-STATES = ("done", "running", "pending", "failed")
-_SHOWN = 10
+_SHOWN = {"done": 0, "running": 10, "pending": 10, "failed": 30}
+"""How many people of each state are named."""
+STATES = tuple(_SHOWN)
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def show_status(out: Path, *, everyone: bool = False) -> None:
     counts = Counter(own.state for own in people)
     print(f"{len(people)} participants: " + ", ".join(f"{counts[state]} {state}" for state in STATES) + ".")
     for state in STATES:
-        most = len(people) if everyone or state == "failed" else 0 if state == "done" else _SHOWN
+        most = len(people) if everyone else _SHOWN[state]
         for own in [own for own in people if own.state == state][:most]:
             _show(own)
         if 0 < most < counts[state]:
@@ -53,6 +54,11 @@ def show_status(out: Path, *, everyone: bool = False) -> None:
         _show(own)
     if any(own.state == "failed" for own in [*people, *others]):
         print("Mend what failed and run the same command again: only that is redone.")
+    if all(own.state in ("done", "failed") for own in [*people, *others]):
+        written = [
+            out / name for name in ("group.html", "features", "study/report.html") if (out / name).exists()
+        ]
+        print(f"Results: {', '.join(map(str, written))}" if written else "The group level has not run yet.")
 
 
 def _show(own: Progress) -> None:

@@ -16,6 +16,19 @@ from brainbraid.pipeline.cluster.history import FINISHED, job_name
 from brainbraid.pipeline.errors import UsageError
 
 _CONTROL = re.compile("[\x00-\x1f\x7f\x85\u2028\u2029]")
+_VARIABLES = {
+    # What follows SBATCH_ in the variables that bear on an option, where that is not its name.
+    "output": "OUTPUT ERROR",
+    "array": "ARRAY_INX",
+    "time": "TIMELIMIT",
+    "mem": "MEM_PER_NODE MEM_PER_CPU MEM_PER_GPU",
+    "mem-per-cpu": "MEM_PER_NODE MEM_PER_CPU MEM_PER_GPU",
+    "p": "PARTITION",
+    "A": "ACCOUNT",
+    "q": "QOS",
+    "C": "CONSTRAINT",
+    **dict.fromkeys(("nodes", "cpus-per-task", "kill-on-invalid-dep"), ""),
+}
 
 
 @dataclass(frozen=True)
@@ -55,6 +68,12 @@ class Job:
             lines.append(f"--mem={math.ceil(self.gigabytes * 1024)}M")
         lines += ["--kill-on-invalid-dep=yes"] if self.after_ok else []
         return [*lines, *map(_directive, self.extras)]
+
+    def overriding_variables(self, folder: Path) -> list[str]:
+        """Name the variables by which a user's profile would beat the script's own directives."""
+        options = re.findall(r'(?:^|\s)"?--?([\w-]+)', " ".join(self.directives(folder)))
+        names = [_VARIABLES.get(option, option.upper().replace("-", "_")) for option in options]
+        return [f"SBATCH_{name}" for name in dict.fromkeys(" ".join(names).split())]
 
     @property
     def dependency(self) -> str:

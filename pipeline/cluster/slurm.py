@@ -13,6 +13,7 @@ from brainbraid.pipeline.errors import BrainbraidError
 log = logging.getLogger(__name__)
 
 USUAL_ARRAY_SIZE = 1001
+_WAITING = ("PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT")
 
 
 class SlurmError(BrainbraidError):
@@ -47,7 +48,7 @@ def queue(names: Collection[str]) -> list[Queued]:
     options = ["--all", "--array", "--noheader", "--format=%j|%F|%K|%T|%r", "--name=" + ",".join(names)]
     rows = [line.split("|", 4) for line in _ask("squeue", *options).splitlines()]
     return [
-        Queued(name, job, int(task) if task.isdigit() else None, state == "PENDING", reason)
+        Queued(name, job, int(task) if task.isdigit() else None, state in _WAITING, reason)
         for name, job, task, state, reason in rows
     ]
 

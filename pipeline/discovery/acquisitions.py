@@ -35,7 +35,7 @@ class Acquisition:
 
 
 def tracer_of(image: BidsImage) -> str | None:
-    if image.path.parent.name != "pet":
+    if image.datatype != "pet":
         return None
     name = image.entities.get("trc") or image.scan.metadata.get("TracerName")
     return None if name in (None, "n/a") else tracer_label(str(name)) or None
@@ -63,12 +63,16 @@ def acquire(kind: str, images: Sequence[BidsImage]) -> tuple[Acquisition, list[B
         )
     if "ce" in first.entities:
         notes.append(f"{first.path.name} was taken with a contrast agent, which biases tissue classes.")
-    problems = (run.problem or _unfit(kind, run) for run in runs)
+    problems = [run.problem or _unfit(kind, run) for run in runs]
+    if len({image.entities.get("chunk") for image in images}) > 1 and "chunk" in first.entities:
+        problems.append(
+            f"{first.path.name} is one chunk of the field of view. Stitch the chunks into one image."
+        )
     acquisition = Acquisition(
         first.participant,
         first.session,
         kind,
-        first.entities.get("acq"),
+        "+".join(sorted({run.entities["acq"] for run in runs if "acq" in run.entities})) or None,
         tracer_of(first),
         tuple(run.scan for run in runs),
         notes=tuple(notes),
@@ -106,11 +110,14 @@ def _one_version(images: Sequence[BidsImage]) -> list[BidsImage]:
         labels = sorted((key, value.zfill(4)) for key, value in extra.items())
         return unusable, "ce" in extra, len(extra), labels, image.suffix
 
+    if len(images) == 1:
+        return list(images)
     best = min(map(rank, images))
-    runs: dict[tuple[str, str], BidsImage] = {}
+    runs: dict[tuple[str, ...], BidsImage] = {}
     for image in sorted(images, key=lambda image: not image.path.exists()):
         if rank(image) == best:
-            runs.setdefault((image.entities.get("dir", ""), image.entities.get("run", "").zfill(6)), image)
+            acq, direction, run = (image.entities.get(key, "") for key in ("acq", "dir", "run"))
+            runs.setdefault((acq, direction, run.zfill(6)), image)
     return [runs[key] for key in sorted(runs)]
 
 
@@ -118,11 +125,11 @@ def _one_protocol(runs: Sequence[BidsImage]) -> list[BidsImage]:
     """Of runs whose labels agree but whose settings do not, keep the set with the most data."""
     if len(runs) == 1:
         return list(runs)
-    protocols = [[other for other in runs if _same_protocol(run, other)] for run in runs]
+    protocols = [[other for other in runs if same_protocol(run, other)] for run in runs]
     return max(protocols, key=lambda protocol: sum(weighted_volumes(run) or 1 for run in protocol))
 
 
-def _same_protocol(one: BidsImage, other: BidsImage) -> bool:
+def same_protocol(one: BidsImage, other: BidsImage) -> bool:
     pairs = [
         (one.scan.metadata.get(key), other.scan.metadata.get(key), tolerance)
         for key, tolerance in _PROTOCOL_TOLERANCES.items()

@@ -2,10 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product, starmap
 from pathlib import Path
 
 from brainbraid.pipeline.discovery import fieldmaps
-from brainbraid.pipeline.discovery.acquisitions import Acquisition, acquire, by_protocol, weighted_volumes
+from brainbraid.pipeline.discovery.acquisitions import (
+    Acquisition,
+    acquire,
+    by_protocol,
+    same_protocol,
+    weighted_volumes,
+)
 from brainbraid.pipeline.discovery.files import BidsImage, list_images
 from brainbraid.pipeline.errors import NoInputError
 from brainbraid.workflows.scans import FieldMap
@@ -13,18 +20,41 @@ from brainbraid.workflows.scans import FieldMap
 _FEWEST_DIRECTIONS = 6
 
 
-def raw_diffusion(images: Sequence[BidsImage], fmaps: Sequence[BidsImage]) -> list[Acquisition]:
+def raw_diffusion(
+    images: Sequence[BidsImage], fmaps: Sequence[BidsImage], single_band: Sequence[BidsImage]
+) -> list[Acquisition]:
+    """Make acquisitions of the DWIs, each with a field map: from ``fmap/``, a reversed run or an sbref."""
     references = [image for group in by_protocol(images) for image in _references(group, images)]
     magnitudes = [image for image in images if image.entities.get("part", "mag") == "mag"]
     found = []
-    for group in by_protocol([image for image in images if image not in references]):
+    for group in _join_parts(by_protocol([image for image in images if image not in references])):
         acquisition, runs = acquire("dwi", group)
         maps, notes = fieldmaps.declared_fieldmaps(runs, fmaps)
-        if not maps and (reverse := fieldmaps.opposite_run(runs, magnitudes)):
+        named = [image for image in single_band if any(fieldmaps.points_at(image, run) for run in runs)]
+        if not maps and (
+            reverse := fieldmaps.opposite_run(runs, named) or fieldmaps.opposite_run(runs, magnitudes)
+        ):
             maps = [FieldMap((("epi", reverse.scan),))]
             notes.append(f"{reverse.path.name} has the opposite phase encoding, and serves as the field map.")
         found.append(replace(acquisition, fieldmaps=tuple(maps), notes=(*acquisition.notes, *notes)))
     return found
+
+
+def _join_parts(groups: Sequence[list[BidsImage]]) -> list[list[BidsImage]]:
+    """Join the ``acq-`` labels over which one scan was split, as a shared ``MultipartID`` says."""
+
+    def are_parts(one: BidsImage, other: BidsImage) -> bool:
+        first, second = (image.scan.metadata.get("MultipartID") for image in (one, other))
+        return bool(first) and (first, one.session) == (second, other.session) and same_protocol(one, other)
+
+    joined: list[list[BidsImage]] = []
+    for group in groups:
+        whole = next((own for own in joined if any(starmap(are_parts, product(own, group)))), None)
+        if whole:
+            whole.extend(group)
+        else:
+            joined.append(list(group))
+    return joined
 
 
 def _references(group: Sequence[BidsImage], images: Sequence[BidsImage]) -> list[BidsImage]:
@@ -63,4 +93,8 @@ def prefer_preprocessed(raw: Sequence[Acquisition], images: Sequence[BidsImage])
     done = [replace(acquire("dwi", group)[0], preprocessed=True) for group in by_protocol(images)]
     # QSIPrep drops the acq- label from a series that it joined out of several.
     covered = {(acquisition.session, acquisition.acq) for acquisition in done}
-    return done + [item for item in raw if not covered & {(item.session, item.acq), (item.session, None)}]
+    return done + [
+        item
+        for item in raw
+        if not covered & {(item.session, acq) for acq in (None, item.acq, *(item.acq or "").split("+"))}
+    ]

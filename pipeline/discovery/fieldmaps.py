@@ -36,7 +36,7 @@ def declared_fieldmaps(
         linked = any(_listed(image, key) for image in group for key in ("IntendedFor", "B0FieldIdentifier"))
         label = group[0].entities.get("acq", "").lower()
         named = same_visit and not linked and any(word in label for word in ("dwi", "dti", "diff"))
-        meant = named or any(_points_at(image, run) for image in group for run in runs)
+        meant = named or any(points_at(image, run) for image in group for run in runs)
         if meant and not problem:
             fieldmaps.append(FieldMap(tuple((image.suffix, image.scan) for image in group)))
         elif meant or (same_visit and not linked):
@@ -79,7 +79,8 @@ def _listed(image: BidsImage, key: str) -> list[str]:
     return [str(item) for item in value] if isinstance(value, list) else [str(value)]
 
 
-def _points_at(image: BidsImage, run: BidsImage) -> bool:
+def points_at(image: BidsImage, run: BidsImage) -> bool:
+    """Say whether an image is declared to measure the field of a run."""
     # Identifiers are often reused from visit to visit, where the field is another.
     if image.session == run.session and {*_listed(image, "B0FieldIdentifier")} & {
         *_listed(run, "B0FieldSource")

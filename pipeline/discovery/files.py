@@ -1,23 +1,22 @@
 """The files of one participant in a BIDS tree, with what they inherit.
 
-Names are parsed by bids2table. The folders are listed here, one participant at a time, because
-the libraries' own indexes pass over dangling links and broken sidecars, which we must report.
+The folders are listed here, one participant at a time, because the libraries' indexes pass over dangling
+links and broken sidecars, which we must report. Importing one only to split names took longer than the rest.
 """
 
 import json
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
-from bids2table import parse_bids_entities
-
 from brainbraid.workflows.scans import Scan, ScanError
 
-_Listing = tuple[tuple[Path, dict[str, str]], ...]
+_Listing = tuple[tuple[Path, str, dict[str, str]], ...]
+"""Files by their folder, name and entities."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +26,7 @@ class BidsImage:
     path: Path
     participant: str
     session: str | None
+    datatype: str
     suffix: str
     entities: dict[str, str]
     companions: _Listing
@@ -35,7 +35,7 @@ class BidsImage:
     def inherited(self, extension: str) -> list[Path]:
         """List the files that apply to this image, the most specific last."""
         own = (self.entities | {"suffix": self.suffix, "ext": extension}).items()
-        return [path for path, entities in self.companions if entities.items() <= own]
+        return [folder / name for folder, name, entities in self.companions if entities.items() <= own]
 
     @cached_property
     def _sidecars(self) -> tuple[dict[str, Any], str | None]:
@@ -79,14 +79,14 @@ class BidsImage:
 
 def read_json(path: Path) -> dict[str, Any]:
     """Read a JSON object, with or without a byte-order mark."""
-    if not path.exists():
-        raise ScanError(_dangling(path))
     try:
         raw = path.read_bytes()
         try:
             content = json.loads(raw)
         except UnicodeDecodeError:
             content = json.loads(raw.decode("latin-1"))
+    except FileNotFoundError:
+        raise ScanError(_dangling(path)) from None
     except (OSError, ValueError) as error:
         raise ScanError(f"{path.name} cannot be read as JSON ({error}). Mend or remove it.") from error
     if not isinstance(content, dict):
@@ -101,54 +101,71 @@ def labelled_folders(parent: Path, key: str) -> list[str]:
     return sorted(name.removeprefix(f"{key}-") for name in names)
 
 
-def list_images(root: Path, participant: str, datatypes: Iterable[str]) -> list[BidsImage]:
+def list_images(root: Path, participant: str, datatypes: Collection[str]) -> list[BidsImage]:
     """List a participant's images in the given datatype folders of every visit."""
+
+    def walk(folder: Path, session: str | None, above: _Listing) -> Iterator[BidsImage]:
+        files, folders = list_folder(folder)
+        inherited = above + _companions(folder, files)
+        for own in (folder / name for name in folders if name in datatypes):
+            names, _ = list_folder(own)
+            companions = inherited + _companions(own, names)
+            for name in (name for name in names if name.endswith((".nii", ".nii.gz"))):
+                entities = parse_name(name)
+                suffix, _ = entities.pop("suffix", ""), entities.pop("ext")
+                yield BidsImage(own / name, participant, session, own.name, suffix, entities, companions)
+        for name in (name for name in folders if name.startswith("ses-") and session is None):
+            yield from walk(folder / name, name.removeprefix("ses-"), inherited)
+
     person = root / f"sub-{participant}"
-    if not person.is_dir():
-        return []
-    above = _root_companions(root) + _companions(person)
-    images = []
-    for session in (None, *labelled_folders(person, "ses")):
-        visit = person / f"ses-{session}" if session else person
-        inherited = above + _companions(visit) if session else above
-        for datatype in datatypes:
-            folder = visit / datatype
-            if not folder.is_dir():
-                continue
-            companions = inherited + _companions(folder)
-            for path, entities in _parsed(folder, (".nii", ".nii.gz")):
-                suffix = entities.pop("suffix", "")
-                entities.pop("ext", None)
-                images.append(BidsImage(path, participant, session, suffix, entities, companions))
-    return images
+    return list(walk(person, None, _root_companions(root))) if person.is_dir() else []
+
+
+def list_folder(folder: Path) -> tuple[list[str], list[str]]:
+    """Return the sorted names of the files, dangling links included, and of the folders. None is hidden."""
+    with os.scandir(folder) as entries:
+        found = sorted((entry.name, entry.is_dir()) for entry in entries if entry.name[0] != ".")
+    return [name for name, is_dir in found if not is_dir], [name for name, is_dir in found if is_dir]
+
+
+def parse_name(name: str) -> dict[str, str]:
+    """Split a file's name into its entities, ``suffix`` and ``ext``.
+
+    >>> parse_name("sub-01_acq-0.8mm_T1w.nii.gz")
+    {'sub': '01', 'acq': '0.8mm', 'suffix': 'T1w', 'ext': '.nii.gz'}
+    """
+    *words, last = name.split("_")
+    last, dot, extension = last.partition(".")
+    entities = dict(word.split("-", 1) for word in (*words, last) if "-" in word)
+    return entities | ({} if "-" in last else {"suffix": last}) | {"ext": dot + extension}
 
 
 def _dangling(path: Path) -> str:
     return f"{path.name} is a link to content that is not here. Fetch it, as with `datalad get {path}`."
 
 
-def _parsed(folder: Path, extensions: tuple[str, ...]) -> _Listing:
-    with os.scandir(folder) as entries:
-        names = [entry.name for entry in entries if entry.name.endswith(extensions)]
-    return tuple((folder / name, parse_bids_entities(name)) for name in sorted(names) if name[0] != ".")
-
-
-def _companions(folder: Path) -> _Listing:
+def _companions(folder: Path, names: Iterable[str]) -> _Listing:
     found = [
-        (path, entities)
-        for path, entities in _parsed(folder, (".json", ".bval", ".bvec"))
+        (folder, name, entities)
+        for name in names
+        if name.endswith((".json", ".bval", ".bvec"))
         # One entry to each word of the name, and the extension: "old_dwi.json" applies to nothing.
-        if "suffix" in entities and len(entities) == path.name.count("_") + 2
+        if "suffix" in (entities := parse_name(name)) and len(entities) == name.count("_") + 2
     ]
-    return tuple(sorted(found, key=lambda item: len(item[1])))
+    return tuple(sorted(found, key=lambda item: len(item[2])))
+
+
+def stamp(path: Path) -> float:
+    """Return what to remember a file or folder by: its date, unless that is too recent to show a change."""
+    changed, now = path.stat().st_mtime, time.time()
+    return now if abs(now - changed) < 2 else changed
 
 
 def _root_companions(root: Path) -> _Listing:
-    """List the root once for all participants, unless it changed too lately for its date to tell."""
-    changed = root.stat().st_mtime
-    return _companions(root) if time.time() - changed < 2 else _remembered(root, changed)
+    return _remembered(root, stamp(root))
 
 
 @lru_cache(maxsize=16)
 def _remembered(root: Path, changed: float) -> _Listing:
-    return _companions(root)
+    """List the root once for all participants."""
+    return _companions(root, list_folder(root)[0])

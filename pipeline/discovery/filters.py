@@ -22,7 +22,10 @@ _SHORT_NAMES = {
     "reconstruction": "rec",
     "direction": "dir",
     "inversion": "inv",
-    **{name: name for name in ("task", "run", "echo", "flip", "mt", "part", "space", "desc", "suffix")},
+    **{
+        name: name
+        for name in ("task", "run", "echo", "flip", "mt", "part", "chunk", "space", "desc", "suffix")
+    },
 }
 _IMPLIED = ("datatype", "extension")
 
@@ -72,11 +75,12 @@ def matches(entities: Mapping[str, str | None], query: Query) -> bool:
 def _allows(key: str, wanted: str | None, found: str | None) -> bool:
     if wanted is None or found is None:
         return wanted is found
-    if key in ("run", "echo", "flip", "inv"):
+    if key in ("run", "echo", "flip", "inv", "chunk"):
         wanted, found = wanted.lstrip("0"), found.lstrip("0")
     if key == "trc" and wanted != "*":
         wanted, found = tracer_label(wanted), tracer_label(found)
-    return wanted in ("*", found)
+    # A scan whose parts were joined has all their labels.
+    return wanted in ("*", found) or (key == "acq" and wanted in found.split("+"))
 
 
 def tracer_label(name: str) -> str:

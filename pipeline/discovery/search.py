@@ -25,9 +25,7 @@ def list_participants(bids: Path) -> list[str]:
         raise NoInputError(f"{bids} is not a folder. Give the root of a BIDS dataset.")
     labels = labelled_folders(bids, "sub")
     if not labels and not any((bids / name).exists() for name in ("participants.tsv", "participants.csv")):
-        raise InvalidBidsError(
-            f"{bids} has no sub-<label> folder. Give the root of a BIDS dataset, where those folders are."
-        )
+        raise InvalidBidsError(f"{bids} has no sub-<label> folder. {_where_else(bids)}")
     return labels
 
 
@@ -52,7 +50,7 @@ def find_acquisitions(
         return [
             image
             for image in images
-            if image.path.parent.name == KINDS[kind].datatype
+            if image.datatype == KINDS[kind].datatype
             and (not visits or image.session in visits)
             and _passes(image, query)
         ]
@@ -64,9 +62,14 @@ def find_acquisitions(
         problem = f"{error.filename} cannot be listed: {error.strerror}."
         return [Acquisition(participant, None, "T1w", problem=problem)]
     fmap_query = {"suffix": fieldmaps.SUFFIXES, **queries.get("fmap", {})}
-    fmaps = [image for image in images if image.path.parent.name == "fmap" and _passes(image, fmap_query)]
+    fmaps = [image for image in images if image.datatype == "fmap" and _passes(image, fmap_query)]
 
-    diffusion = raw_diffusion(select(images, "dwi"), fmaps)
+    single_band = [
+        image
+        for image in images
+        if (image.datatype, image.suffix, image.entities.get("part", "mag")) == ("dwi", "sbref", "mag")
+    ]
+    diffusion = raw_diffusion(select(images, "dwi"), fmaps, single_band)
     for folder in reversed(derivatives):
         diffusion = prefer_preprocessed(diffusion, select(qsiprep_images(folder, participant), "dwi"))
     if any(map(is_qsiprep, derivatives)):  # Its networks and a raw scan's cannot share a table.
@@ -76,9 +79,22 @@ def find_acquisitions(
         diffusion = [item if item.preprocessed else replace(item, problem=problem) for item in diffusion]
     found = []
     for kind in KINDS:
-        groups = by_protocol(select(images, kind))
-        found += diffusion if kind == "dwi" else [acquire(kind, group)[0] for group in groups]
+        if kind == "dwi":
+            found += diffusion
+        else:
+            found += [acquire(kind, group)[0] for group in by_protocol(select(images, kind))]
     return sorted(found, key=lambda acquisition: acquisition.session or "")
+
+
+def _where_else(folder: Path) -> str:
+    """Point from a folder above or below a dataset's root to that root."""
+    whole = folder.resolve()
+    if person := next((own for own in (whole, *whole.parents[:2]) if own.name.startswith("sub-")), None):
+        label = person.name.removeprefix("sub-")
+        return f"For one person, give {person.parent} and --participant-label {label}."
+    if roots := [path.parent for path in sorted(folder.glob("*/dataset_description.json"))]:
+        return f"Give the root of a BIDS dataset; there is one at {' and at '.join(map(str, roots[:3]))}."
+    return "Give the root of a BIDS dataset, where those folders are."
 
 
 def _passes(image: BidsImage, query: Query) -> bool:

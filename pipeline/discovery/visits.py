@@ -5,10 +5,11 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from datetime import date
+from functools import lru_cache
 from pathlib import Path
 
 from brainbraid.pipeline.discovery.acquisitions import Acquisition
-from brainbraid.pipeline.discovery.files import labelled_folders
+from brainbraid.pipeline.discovery.files import labelled_folders, stamp
 
 _Rows = list[dict[str, str]]
 
@@ -39,7 +40,8 @@ def visit_times(bids: Path, participant: str, sessions: Sequence[str]) -> dict[s
     person = bids / f"sub-{participant}"
     listed = _rows(person / f"sub-{participant}_sessions.tsv")
     for name in ("sessions.tsv", "participants.tsv"):
-        listed += [row for row in _rows(bids / name) if row.get("participant_id") == person.name]
+        if (table := bids / name).is_file():
+            listed += _by_person(table, stamp(table)).get(person.name, [])
     rows = {
         session: [row for row in listed if row.get("session_id") in (session, f"ses-{session}")]
         + _rows(person / f"ses-{session}" / f"sub-{participant}_ses-{session}_scans.tsv")
@@ -72,6 +74,15 @@ def _first(rows: _Rows, column: str, parse: Callable[[str], float]) -> float:
         except ValueError:
             continue
     return math.nan
+
+
+@lru_cache(maxsize=4)
+def _by_person(path: Path, changed: float) -> dict[str, _Rows]:
+    """Read a table of the whole cohort once for all participants."""
+    people: dict[str, _Rows] = {}
+    for row in _rows(path):
+        people.setdefault(row.get("participant_id", ""), []).append(row)
+    return people
 
 
 def _rows(path: Path) -> _Rows:

@@ -42,8 +42,11 @@ send() {
     echo "Sent ${*: -1} as job ${answer%%;*}." >&2
     echo "${answer%%;*}"
 }
+# Variables of the environment would override the scripts, and those of an allocation would reach the jobs.
+unset SBATCH_WAIT SLURM_MEM_PER_NODE SLURM_MEM_PER_CPU
 {% for job in jobs %}
-{{ job.variable }}=$(send --job-name={{ job_name(folder, job.name) }}{% if job.dependency %} --dependency="{{ job.dependency }}"{% endif %} {{ job.name }}.sh)
+{{ job.variable }}=$(unset {{ job.overriding_variables(folder) | join(" ") }}
+    send --job-name={{ job_name(folder, job.name) }}{% if job.dependency %} --dependency="{{ job.dependency }}"{% endif %} {{ job.name }}.sh)
 {% endfor %}
 {% if replaced %}
 

@@ -12,7 +12,7 @@ from brainbraid.pipeline.cluster import slurm
 from brainbraid.pipeline.cluster.history import OUT_OF_MEMORY, OUT_OF_TIME
 from brainbraid.pipeline.cluster.launchers import work_out_binds
 from brainbraid.pipeline.cluster.progress import read_progress
-from brainbraid.pipeline.options import parse
+from brainbraid.pipeline.parsing import parse
 
 
 @pytest.fixture
@@ -121,7 +121,12 @@ def test_a_larger_scan_asks_for_more(plan, hollow_cohort):
             OUT_OF_TIME,
             "time",
         ),
-        ("error: Detected 1 oom_kill event in StepId=7.batch.", OUT_OF_MEMORY, "mem"),
+        ("slurmstepd: error: Detected 1 oom-kill event(s) in StepId=7.batch.", OUT_OF_MEMORY, "mem"),
+        (
+            "[2027-01-02T15:00:00.000] error: Detected 1 oom_kill event in StepId=7.batch.",
+            OUT_OF_MEMORY,
+            "mem",
+        ),
     ],
 )
 def test_who_hit_a_limit_gets_more_next_time(plan, hollow_cohort, tmp_path, line, cause, limit):
@@ -130,7 +135,7 @@ def test_who_hit_a_limit_gets_more_next_time(plan, hollow_cohort, tmp_path, line
     folder.mkdir(parents=True)
     for name, text in {
         **first,
-        "participants-1_0.log": f"slurmstepd: {line}\nbrainbraid: interrupted.",
+        "participants-1_0.log": f"{line}\nbrainbraid: interrupted.",
     }.items():
         (folder / name).write_text(text)
     assert read_progress(tmp_path / "out")[0][0].cause == cause

@@ -129,6 +129,22 @@ def test_a_refusal_is_passed_on(slurm, brainbraid, hollow_cohort, tmp_path):
     said = brainbraid("submit", hollow_cohort("1"), tmp_path / "out", "--partition", "none", status=69).err
     assert "invalid partition" in said
     assert slurm.queue() == []
+    assert list((tmp_path / "out" / "jobs").iterdir()) == []
+
+
+def test_a_users_profile_does_not_override_the_scripts(
+    slurm, brainbraid, hollow_cohort, tmp_path, monkeypatch
+):
+    for name, value in {
+        "PARTITION": "none",
+        "TIMELIMIT": "1",
+        "OUTPUT": "/dev/null",
+        "ACCOUNT": "lab",
+    }.items():
+        monkeypatch.setenv(f"SBATCH_{name}", value)
+    options = ("--partition", "main", "--time", "7", "--sbatch", "--hold")
+    brainbraid("submit", hollow_cohort("1"), tmp_path / "out", *options)
+    assert sorted(slurm.queue("%P %l %a")) == ["main 5:00 lab", "main 7:00 lab"]
 
 
 def test_a_study_spread_over_an_array_equals_one_run(slurm, brainbraid, shared, tmp_path):

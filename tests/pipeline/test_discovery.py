@@ -18,9 +18,14 @@ def add(tmp_path):
     def add(name, sidecar=None, bvals=None, root=tmp_path):
         entities = dict(word.split("-") for word in name.split("_") if "-" in word)
         suffix = name.rpartition("_")[2]
-        datatype = {"T1w": "anat", "UNIT1": "anat", "dwi": "dwi", "ADC": "dwi", "pet": "pet"}.get(
-            suffix, "fmap"
-        )
+        datatype = {
+            "T1w": "anat",
+            "UNIT1": "anat",
+            "dwi": "dwi",
+            "ADC": "dwi",
+            "sbref": "dwi",
+            "pet": "pet",
+        }.get(suffix, "fmap")
         folder = root / "sub-01" / (f"ses-{entities['ses']}" if "ses" in entities else "") / datatype
         folder.mkdir(parents=True, exist_ok=True)
         stem = folder / f"sub-01_{name}"
@@ -253,3 +258,25 @@ def test_every_real_layout_gives_what_a_plain_search_finds(shared):
         assert not any(item.problem for item in found), tree.name
         if reversed_references:
             assert all(fieldmap_paths(item) & reversed_references for item in found if item.kind == "dwi")
+
+
+@pytest.mark.parametrize(("echo", "labels"), [(0.08, ["high+low"]), (0.12, ["high", "low"])])
+def test_the_parts_of_a_split_scan_are_one_acquisition(tmp_path, add, echo, labels):
+    low = add("acq-low_dwi", {"MultipartID": "one", "EchoTime": 0.08}, FULL)
+    high = add("acq-high_dwi", {"MultipartID": "one", "EchoTime": echo}, FULL)
+    add("acq-other_dwi", {"MultipartID": "two"}, FULL)
+    *found, other = find_acquisitions(tmp_path, "01")
+    assert ([item.acq for item in found], other.acq) == (labels, "other")
+    assert [path for item in found for path in paths(item)] == [high, low]
+
+
+def test_a_reversed_sbref_is_a_field_map_only_where_it_is_named(tmp_path, add):
+    add("acq-a_dwi", AP | {"B0FieldSource": "b0"}, FULL)
+    add("acq-b_dwi", AP, FULL)
+    reverse = add("dir-PA_sbref", PA | {"B0FieldIdentifier": "b0"})
+    assert [fieldmap_paths(item) for item in find_acquisitions(tmp_path, "01")] == [{reverse}, set()]
+
+
+def test_one_chunk_is_not_taken_for_the_head(tmp_path, add):
+    add("chunk-1_T1w"), add("chunk-2_T1w")
+    assert "Stitch" in find_acquisitions(tmp_path, "01")[0].problem

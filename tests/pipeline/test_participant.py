@@ -5,21 +5,26 @@ import json
 import os
 import shutil
 import signal
+from contextlib import nullcontext
 from itertools import count
 from pathlib import Path
 
+import nibabel as nib
+import numpy as np
 import pandas as pd
 import pytest
 from nipype import Workflow
 
-from brainbraid.pipeline import atomic, locks
-from brainbraid.pipeline.errors import DataError
+from brainbraid import workflows
+from brainbraid.pipeline import atomic, batch, locks
+from brainbraid.pipeline.errors import DataError, UsageError
 from brainbraid.pipeline.features import read_features
 from brainbraid.pipeline.group import build_group
-from brainbraid.pipeline.kinds import Kind
+from brainbraid.pipeline.kinds import KINDS, Kind
+from brainbraid.pipeline.output import check_output, start_output
 from brainbraid.pipeline.participant import ParticipantRun, process_participant
 from brainbraid.pipeline.quality import find_outliers
-from brainbraid.pipeline.records import UNFINISHED, Record, ScanId, read_records, receipt_path
+from brainbraid.pipeline.records import DAMAGED, UNFINISHED, Record, ScanId, read_records, receipt_path
 from brainbraid.pipeline.tables import read_table
 from brainbraid.pipeline.workers import WorkerDiedError, Workers
 from brainbraid.workflows.diffusion.settings import DiffusionSettings
@@ -287,9 +292,10 @@ def test_a_full_disk_is_not_taken_for_a_bad_scan(cohort, monkeypatch):
     ("damage", "message"),
     [
         (lambda text: text[:-3], "cut short"),
-        (lambda text: text[: text.index("C\tn/a")], "not its columns"),
+        (lambda text: text[: text.index("C\tn/a")], "no matrix of 3"),
+        (lambda text: text.replace("\nC", "\nD"), "not its columns"),
         (lambda text: text.replace("\t7\n", "\n"), "cannot be read"),
-        (lambda text: text.replace("\t7\n", "\t7\t7\n"), "does not hold 3"),
+        (lambda text: text.replace("\t7\n", "\t7\t7\n"), "no matrix of 3"),
         (lambda text: text.replace("\t7\n", "\t=A1\n"), "text among"),
     ],
 )
@@ -341,3 +347,103 @@ def test_a_lock_that_was_never_signed_expires(tmp_path, monkeypatch):
     os.utime(lock, (0, 0))
     with locks.locked(lock, "it"):
         assert lock.stat().st_size
+
+
+@pytest.mark.parametrize("text", ["", '{"format": "derivatives", "format_version": 1, "brainbraid": "0"}'])
+def test_a_damaged_record_is_one_failed_scan_until_the_next_run(cohort, brainbraid, text):
+    for label in "12":
+        cohort.add(f"sub-{label}_ses-a_acq-x_T1w", label)
+        cohort.run(label)
+    (cohort.out / "sub-1" / "records" / "sub-1_ses-a_acq-x_T1w.json").write_text(text)
+    assert read_records(cohort.out, "1") == [Record(ScanId("1", "a", "T1w", "x"), "failed", [DAMAGED])]
+    status, said = brainbraid(cohort.bids, cohort.out, "group")
+    assert (status, "left out: sub-1_ses-a_acq-x_T1w" in said, "t1_volume (1)" in said) == (0, True, True)
+    assert (
+        "1 to send: 1."
+        in brainbraid("submit", cohort.bids, cohort.out, "--dry-run", "--max-array-size", 9)[1]
+    )
+    assert cohort.run("1")["sub-1_ses-a_acq-x_T1w"].status == "done"
+
+
+def test_group_rewrites_a_table_only_if_it_or_a_source_has_changed(cohort):
+    cohort.add("sub-1_T1w", 1)
+    dwi = cohort.add("sub-1_dwi", 2)
+    cohort.run("1")
+    features = build_group(cohort.bids, cohort.out)
+    volumes, edges = features / "t1_volume.tsv", features / "connectome_pico.tsv"
+    written, text = volumes.stat().st_ino, volumes.read_text()
+    dwi.write_text("3")
+    cohort.run("1")
+    build_group(cohort.bids, cohort.out)
+    assert (volumes.stat().st_ino, read_table(edges)["A--B"].tolist()) == (written, ["3"])
+    volumes.write_text("spoilt")
+    build_group(cohort.bids, cohort.out)
+    assert volumes.read_text() == text
+
+
+def test_an_output_folder_serves_one_cohort_wherever_that_has_moved(cohort, tmp_path, brainbraid):
+    for label in "12":
+        cohort.add(f"sub-{label}_T1w", label)
+        cohort.run(label)
+    start_output(cohort.bids, cohort.out)
+    other = shutil.copytree(cohort.bids, tmp_path / "other")
+    first, second = sorted(other.glob("sub-*/anat/*"))
+    first.write_text("7")  # a mended scan
+    check_output(other, cohort.out)
+    second.write_text("8")
+    with pytest.raises(UsageError, match="another cohort"):
+        check_output(other, cohort.out, whole=False)
+    for label in "12":
+        (other / f"sub-{label}").rename(other / f"sub-new{label}")
+    check_output(other, cohort.out, whole=False)  # one job's copy of its own people
+    assert "another cohort" in brainbraid(other, cohort.out, "group")[1]
+    assert "is an output folder" in brainbraid(cohort.out, tmp_path / "next", "participant")[1]
+
+
+TOY = """
+from nipype import Workflow
+
+from brainbraid.workflows.images import load_image
+from brainbraid.workflows.nodes import ports, step
+from brainbraid.workflows.products import Derivative, Product
+
+
+def measure(scans, folder):
+    table = folder / "mean.tsv"
+    table.write_text(f"name\\tvalue\\nbrightness\\t{load_image(scans[0].path).data.mean()}\\n")
+    return Product((Derivative("desc-mean_morph.tsv", table, modality="flair"),))
+
+
+def init_toy_wf(*, scans, anatomy):
+    workflow = Workflow("toy")
+    workflow.connect(step(measure, scans=scans), "out", ports("outputnode", ["product"]), "product")
+    return workflow
+"""
+
+
+def test_a_new_kind_of_scan_is_one_file_and_one_line(tmp_path, monkeypatch, brainbraid):
+    (tmp_path / "toy.py").write_text(TOY)
+    monkeypatch.setattr(workflows, "__path__", [*workflows.__path__, str(tmp_path)])
+    monkeypatch.setitem(KINDS, "FLAIR", Kind("anat", "toy:init_toy_wf"))
+
+    class Inline:  # A worker process would know nothing of the two lines above.
+        def map(self, function, jobs, holding):
+            return ((job, function(job)) for job in jobs)
+
+    monkeypatch.setattr(batch, "Workers", lambda *sizes: nullcontext(Inline()))
+    bids, out = tmp_path / "bids", tmp_path / "out"
+    for name, value in (("1_acq-a", 3), ("1_acq-b", 4), ("2_acq-b", 5)):
+        (folder := bids / f"sub-{name[0]}" / "anat").mkdir(parents=True, exist_ok=True)
+        image = nib.Nifti1Image(np.full((4, 4, 4), value, np.uint8), np.eye(4))
+        image.to_filename(folder / f"sub-{name}_FLAIR.nii.gz")
+    (tmp_path / "filter.json").write_text('{"flair": {"acquisition": "b"}}')
+    which = ("--bids-filter-file", tmp_path / "filter.json")
+    assert "2 FLAIR" in brainbraid("check", bids, *which)[1]
+    assert "2 to send" in brainbraid("submit", bids, out, "--dry-run", "--max-array-size", 9, *which)[1]
+    assert [brainbraid(bids, out, level, *which)[0] for level in ("participant", "group")] == [0, 0]
+    assert read_features(out / "features").X.to_dict("list") == {"flair:brightness": [4, 5]}
+    sidecar = json.loads((out / "sub-2" / "anat" / "sub-2_acq-b_desc-mean_morph.json").read_text())
+    assert sidecar["Sources"] == ["bids:raw:sub-2/anat/sub-2_acq-b_FLAIR.nii.gz"]
+    assert json.loads((out / "dataset_description.json").read_text())["DatasetLinks"] == {
+        "raw": bids.as_uri()
+    }
