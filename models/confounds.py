@@ -177,9 +177,7 @@ class ConfoundRegression(FrameTransformer):
                 f"X lacks the confounds {absent}. Add them; NaN stands for the training average."
             )
         covariates = read_columns(frame, self.confounds_).T.astype(np.float64)
-        covariates[
-            :, self._levels() & ~np.isin(self.confounds_, frame.columns.intersection(self.confounds_))
-        ] = 0
+        covariates[:, self._levels() & (frame.columns.get_indexer(self.confounds_) < 0)] = 0
         return covariates
 
     def _centre(self, covariates: Floats) -> Floats:

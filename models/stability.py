@@ -1,7 +1,7 @@
 """Stability selection: keep the features that a sparse model picks in most halves of the cohort."""
 
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from numbers import Integral
 from typing import Any, Self
 
@@ -19,6 +19,7 @@ LAMBDA_RATIOS = tuple(round(0.2 ** (step / 10), 4) for step in range(1, 11))
 INNER_SUBSAMPLES = 50  # in an inner fold, where selection only serves tuning
 # Problems to a matrix product. It is fixed, so that rounding cannot depend on the number of threads.
 _BATCH, _BATCH_CELLS = 125, 2**22
+_LONGEST_PATH = 400  # features
 
 
 class StabilitySelection(FrameTransformer):
@@ -33,7 +34,9 @@ class StabilitySelection(FrameTransformer):
     to each half; with more than two classes a feature is picked if any class against the rest picks it.
     Equal scores are ranked by the mean frequency along the path, then by the feature's own association
     with the label. Modalities with the same features are ranked together, by their mean, and keep the
-    same features. ``confound:`` columns pass through.
+    same features. ``confound:`` columns pass through. With `n_features`, a half's path ends once it has
+    picked over 400 features and over twice that number. That takes thousands of people, where the rest of
+    the path would take most of the time and pick mostly noise.
 
     Parameters
     ----------
@@ -157,25 +160,27 @@ class StabilitySelection(FrameTransformer):
         ratios = np.unique(np.asarray(self.lambda_ratios, np.float32))[::-1]
         ratios = ratios[ratios < 1]
         seed = check_random_state(self.random_state).randint(2**31)
+        most = max(_LONGEST_PATH, 2 * (self.n_features or frame.shape[1]))
         evidence = {modality: np.zeros((3, len(names))) for modality, names in columns.items()}
         counts: dict[str, list[Future[Ints]]] = {}
         with threadpool_limits(1, "blas"), ThreadPoolExecutor(config.NUMBA_NUM_THREADS) as pool:
             for modality, names in columns.items():
+                # Only as many modalities are held in memory as can keep the threads busy.
+                wait([own[-1] for own in counts.values()][: -config.NUMBA_NUM_THREADS])
                 values, rows = standardise(read_columns(frame, names))
                 classes = np.unique(y[rows])
                 if len(classes) < 2:
                     continue
                 targets = y[rows] == classes[:, None]
-                evidence[modality][2] = ((values @ targets.T.astype(np.float32)) ** 2 / targets.sum(1)).mean(
-                    1
-                )
+                sums = values @ targets.T.astype(np.float32)
+                evidence[modality][2] = (sums**2 / targets.sum(axis=1)).mean(axis=1)
                 targets = targets[1:] if len(classes) == 2 else targets
                 halves = draw_halves(y[rows], people[rows], self.n_subsamples, seed)
                 size = max(1, min(_BATCH, _BATCH_CELLS // len(names)) // len(targets))
                 if len(ratios):
                     counts[modality] = [
-                        pool.submit(_count_selections, values, halves[start : start + size], targets, ratios)
-                        for start in range(0, len(halves), size)
+                        pool.submit(_count_selections, values, own, targets, ratios, most)
+                        for own in np.split(halves, range(size, len(halves), size))
                     ]
             for modality, batches in counts.items():
                 frequency = np.sum([batch.result() for batch in batches], axis=0) / self.n_subsamples
@@ -222,13 +227,13 @@ def draw_halves(y: Ints, people: Ints, n_subsamples: int, seed: int) -> Bools:
 
 
 def _count_selections(
-    values: NDArray[np.float32], halves: Bools, targets: Bools, ratios: NDArray[np.float32]
+    values: NDArray[np.float32], halves: Bools, targets: Bools, ratios: NDArray[np.float32], most: int
 ) -> Ints:
     """In how many of the halves each feature is selected, for any of the targets: (ratios, features)."""
     from brainbraid.models.stability_solver import lasso_supports
 
     members, positive = np.repeat(halves, len(targets), axis=0), np.tile(targets, (len(halves), 1))
-    problem, step, feature = lasso_supports(values, members, positive, ratios).T.astype(np.intp)
+    problem, step, feature = lasso_supports(values, members, positive, ratios, most).T.astype(np.intp)
     size = len(ratios) * len(values)
     cells = step * len(values) + feature
     if len(targets) > 1:

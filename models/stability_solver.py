@@ -18,9 +18,8 @@ Integers = NDArray[np.int32]
 
 TOLERANCE = 2e-3  # of the optimality conditions, as a share of the penalty
 _SCREEN = 0.86  # a feature is worked on if its gradient may reach this share of the penalty
-_RELAXATION = np.float32(
-    1.35
-)  # over-relaxed coordinate steps need far fewer sweeps; any value below 2 converges
+# Over-relaxed coordinate steps need far fewer sweeps; any value below 2 converges.
+_RELAXATION = np.float32(1.35)
 _LANES = 32  # rows are padded to whole vector registers
 _MAX_ROUNDS, _MAX_NEWTON_STEPS, _MAX_SWEEPS = 50, 50, 200
 
@@ -143,6 +142,7 @@ def _advance(
     members: NDArray[np.bool_],
     positive: NDArray[np.bool_],
     ratios: Floats,
+    most: int,
     live: NDArray[np.intp],
     gradients: Floats,
     paths: _Paths,
@@ -194,12 +194,13 @@ def _advance(
                     count += flags[j]
 
         if solved:
+            first = n_found
             for k in range(count if step >= 0 else 0):
                 if abs(gradient[working[k]]) >= penalty * (1 - TOLERANCE):
                     found[n_found, 0], found[n_found, 1], found[n_found, 2] = problem, step, working[k]
                     n_found += 1
-            paths.step[problem] = step + 1
-            if step + 1 == len(ratios):
+            paths.step[problem] = step + 1 if n_found - first <= most else len(ratios)
+            if paths.step[problem] == len(ratios):
                 continue
             penalty = ratios[step + 1] * paths.largest[problem]
 
@@ -233,13 +234,18 @@ def _advance(
 
 
 def lasso_supports(
-    columns: Floats, members: NDArray[np.bool_], positive: NDArray[np.bool_], ratios: Floats
+    columns: Floats,
+    members: NDArray[np.bool_],
+    positive: NDArray[np.bool_],
+    ratios: Floats,
+    most: int | None = None,
 ) -> Integers:
     """Return a row (problem, step, feature) for each feature that a problem selects at a step of the path.
 
     `columns` is (features, rows), standardised. `members` and `positive` are (problems, rows): the rows
     that each problem uses, and their class. `ratios`, strictly falling and below 1, are the penalties as
-    fractions of the smallest that selects nothing in that problem.
+    fractions of the smallest that selects nothing in that problem. A path ends at the first step that selects
+    more than `most` features.
 
     A feature counts as selected when its gradient reaches the penalty. This is the support wherever the
     solution is unique, and it holds every copy of a duplicated feature, not just the first.
@@ -266,7 +272,9 @@ def lasso_supports(
         if not len(live):
             break
         np.matmul(paths.residuals[live], columns.T, out=gradients[: len(live)])
-        n_found = _advance(columns, members, positive, ratios, live, gradients, paths, found)
+        n_found = _advance(
+            columns, members, positive, ratios, most or n_features, live, gradients, paths, found
+        )
         supports.append(found[:n_found].copy())
     if unfinished := np.count_nonzero(paths.step < len(ratios)):
         warnings.warn(

@@ -11,6 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from brainbraid.models.blocks import CONFOUND, _few, as_frame, has_names, split_column
 
+_CELLS = 2**20  # copied at a time, so that no second large array is made
+
 
 class FrameTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Base of the transformers that take and return frames of ``modality:feature`` columns."""
@@ -66,18 +68,18 @@ class FrameTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=No
 def read_columns(frame: pd.DataFrame, names: Sequence[str] | pd.Index) -> NDArray[np.floating[Any]]:
     """A fresh (columns, rows) array, float32 if those columns are. An absent column is NaN."""
     positions = frame.columns.get_indexer(names)
-    found = positions >= 0
-    chosen = frame.take(positions[found], axis=1)
-    single = set(chosen.dtypes.unique()) == {np.dtype(np.float32)}
-    try:
-        numbers = chosen.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan).T
-    except (TypeError, ValueError) as error:
-        text = chosen.select_dtypes(exclude=["number", "bool"]).columns.tolist()
-        raise ValueError(f"Columns must hold numbers, but these do not: {_few(text)}.") from error
-    if (infinite := np.isinf(numbers).any(axis=1)).any():
-        raise ValueError(
-            f"Values must be finite or NaN, but these hold inf: {_few(chosen.columns[infinite].tolist())}."
-        )
-    values = np.full((len(positions), len(frame)), np.nan, numbers.dtype)
-    values[found] = numbers
+    found, step = np.flatnonzero(positions >= 0), 1 + _CELLS // max(len(frame), 1)
+    single = set(frame.dtypes.to_numpy()[positions[found]]) == {np.dtype(np.float32)}
+    values = np.empty((len(positions), len(frame)), np.float32 if single else np.float64)
+    values[positions < 0] = np.nan
+    for where in np.split(found, range(step, len(found), step)):
+        chosen = frame.take(positions[where], axis=1)
+        try:
+            values[where] = numbers = chosen.to_numpy(dtype=values.dtype, na_value=np.nan).T
+        except (TypeError, ValueError) as error:
+            text = chosen.select_dtypes(exclude=["number", "bool"]).columns.tolist()
+            raise ValueError(f"Columns must hold numbers, but these do not: {_few(text)}.") from error
+        if (infinite := np.isinf(numbers).any(axis=1)).any():
+            names = chosen.columns[infinite].tolist()
+            raise ValueError(f"Values must be finite or NaN, but these hold inf: {_few(names)}.")
     return values

@@ -46,6 +46,16 @@ def test_supports_match_liblinear(effect, ratios):
     assert len(ours & expected) >= 0.95 * len(ours | expected)
 
 
+def test_a_path_ends_at_the_first_step_that_selects_too_many():
+    X, y = planted(effect=0)
+    problem = (standardise(X.to_numpy().T.copy())[0], np.ones((1, len(y)), bool), y[None] == 1)
+    ratios = np.geomspace(0.9, 0.2, 8, dtype=np.float32)
+    whole = lasso_supports(*problem, ratios)
+    last = np.argmax(np.bincount(whole[:, 1]) > 15)
+    assert 0 < last < 7
+    np.testing.assert_array_equal(lasso_supports(*problem, ratios, 15), whole[whole[:, 1] <= last])
+
+
 @pytest.mark.parametrize("classes", [2, 3])
 def test_finds_planted_features_despite_gaps(classes):
     X, y = planted(n=120, classes=classes, effect=2)
