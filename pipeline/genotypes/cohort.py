@@ -20,7 +20,10 @@ from brainbraid.pipeline.people import some
 from brainbraid.workflows.fingerprint import fingerprint
 
 _ENDINGS = (".bed", ".pgen", *vcf.ENDINGS)
-_MAIN_FILE = {".bim": ".bed", ".fam": ".bed", ".pvar": ".pgen", ".psam": ".pgen"}
+_MAIN_FILES = {
+    **dict.fromkeys((".bim", ".fam"), (".bed", ".pgen")),
+    **dict.fromkeys((".pvar", ".psam"), (".pgen", ".bed")),
+}
 _LISTED = 50
 
 
@@ -29,7 +32,8 @@ def locate(named: Path) -> Path:
     if named.is_file() and named.name.endswith(_ENDINGS):
         return named.absolute()
     options = [named.with_name(named.name + ending) for ending in _ENDINGS] if named.name else []
-    options += [named.with_suffix(_MAIN_FILE[named.suffix])] if named.suffix in _MAIN_FILE else []
+    plain = named.with_suffix("") if named.suffix == ".zst" else named
+    options += [plain.with_suffix(ending) for ending in _MAIN_FILES.get(plain.suffix, ())]
     if found := [option for option in options if option.is_file()]:
         return found[0].absolute()
     if not named.exists():
@@ -66,6 +70,8 @@ class Genotypes:
         Whom the columns are.
     notes : list of str
         Who and what is left out.
+    copies : list of Path
+        The folders in ``scratch`` that these files need.
     """
 
     def __init__(self, named: Sequence[Path], people: pd.DataFrame, scratch: Path | None = None) -> None:
@@ -77,17 +83,16 @@ class Genotypes:
             scratch = Path(tempfile.mkdtemp(prefix="brainbraid-"))
             weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
         self.paths = list(dict.fromkeys(map(locate, named)))
-        parts = [
-            FileSet(vcf.convert(path, scratch / fingerprint(path)), path)
-            if path.name.endswith(vcf.ENDINGS)
-            else FileSet(path)
-            for path in self.paths
-        ]
+        converted = {
+            path: vcf.convert(path, scratch) for path in self.paths if path.name.endswith(vcf.ENDINGS)
+        }
+        self.copies = [bed.parent for bed in converted.values()]
+        parts = [FileSet(converted.get(path, path), path) for path in self.paths]
         skipped = sum((Counter(part.skipped) for part in parts), Counter[str]())
         self._parts = sorted(filter(len, parts), key=lambda part: (part.chromosomes[0], part.positions[0]))
         if not self._parts:
             raise DataError(
-                f"{some(self.paths)}: no variant has two alleles and lies on chromosomes 1 to 22."
+                f"{some(self.paths)}: no variant has two alleles and a position on chromosomes 1 to 22."
             )
         first = self._parts[0]
         if other := next((part for part in self._parts if not part.samples.equals(first.samples)), None):
@@ -142,7 +147,8 @@ class Genotypes:
         if shares.min() > MOST_MISSING_SNPS:
             raise DataError(
                 f"In {some(self.paths)} everyone lacks over {MOST_MISSING_SNPS:.0%} of the calls, as happens "
-                "when different arrays are merged. Keep the variants they share, with `plink2 --geno`."
+                "when different arrays are merged. Keep the variants they share, with `plink2 --geno`. "
+                "If they are imputed dosages, call them all, with `plink2 --hard-call-threshold 0.49`."
             )
         return pd.Series(shares <= MOST_MISSING_SNPS, self.participants)
 

@@ -15,10 +15,8 @@ from brainbraid.models.blocks import Ints
 from brainbraid.models.genetics.calls import Codes
 from brainbraid.pipeline.errors import DataError, NoInputError
 
-_COMPANIONS = {
-    ".bed": ((".bim", ".pvar"), (".fam", ".psam")),
-    ".pgen": ((".pvar", ".pvar.zst", ".bim"), (".psam", ".fam")),
-}
+_BIM, _PVAR = (".bim", ".bim.zst"), (".pvar", ".pvar.zst")
+_COMPANIONS = {".bed": (_BIM + _PVAR, (".fam", ".psam")), ".pgen": (_PVAR + _BIM, (".psam", ".fam"))}
 BED_MAGIC = b"\x6c\x1b\x01"
 _BED_CODES = np.array([0b11, 0b10, 0b00, 0b01], np.uint8)
 _AUTOSOME = re.compile(rb"(?:\xef\xbb\xbf)?(?:chr|NC_0000)?(\d+)(?:\.\d+)?", re.IGNORECASE)  # after any BOM
@@ -45,12 +43,10 @@ def companions(path: Path) -> tuple[Path, Path]:
 
 def read_samples(path: Path) -> pd.DataFrame:
     """Return the ``fid`` and ``iid`` of each line of a fam or psam file."""
-    lines = [
-        line.split()
-        for line in path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-        if line.strip() and not line.startswith("##")
-    ]
-    header = lines.pop(0) if lines and lines[0][0].upper() in ("#FID", "#IID", "FID") else ["FID", "IID"]
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    lines, header = [line.split() for line in text.splitlines() if line.strip()], ["FID"]
+    while lines and (lines[0][0].startswith("#") or lines[0][0].upper() == "FID"):
+        header = lines.pop(0)  # the last of them names the columns
     column = 0 if header[0].upper() == "#IID" else 1
     if not lines or any(len(line) <= column for line in lines):
         raise DataError(f"{path} must have a line for each sample, starting with its family id and its own.")
@@ -62,8 +58,8 @@ def read_samples(path: Path) -> pd.DataFrame:
 class FileSet:
     """The variants with two alleles on the autosomes. ``origin`` is the file that the user named."""
 
-    def __init__(self, path: Path, origin: Path | None = None) -> None:
-        self.origin = origin or path
+    def __init__(self, path: Path, origin: Path) -> None:
+        self.origin = origin
         variants, samples = companions(path)
         self.samples = read_samples(samples)
         try:
@@ -89,12 +85,14 @@ class FileSet:
             map(_autosome, map(self._variants.get_variant_chrom, every)), np.int8, listed
         )
         positions = np.fromiter(map(self._variants.get_variant_pos, every), np.int32, listed)
-        usable = chromosomes > 0
-        self.skipped = {"not on an autosome": int((~usable).sum()), "with more than two alleles": 0}
+        # To PLINK a negative position means "ignore", and 0 "unknown". A saved model finds SNPs by position.
+        faults = {"not on an autosome": chromosomes == 0, "with no position": positions <= 0}
         if self._variants.get_max_allele_ct() > 2:
-            several = usable & (np.diff(self._variants.get_allele_idx_offsets()) > 2)
-            self.skipped["with more than two alleles"] = int(several.sum())
-            usable &= ~several
+            faults["with more than two alleles"] = np.diff(self._variants.get_allele_idx_offsets()) > 2
+        usable, self.skipped = np.ones(listed, bool), {}
+        for why, faulty in faults.items():
+            self.skipped[why] = int((usable & faulty).sum())
+            usable &= ~faulty
         self._usable = np.flatnonzero(usable).astype(np.uint32)
         self.chromosomes, self.positions = chromosomes[usable], positions[usable]
 

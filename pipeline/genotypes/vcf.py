@@ -9,14 +9,18 @@ from typing import Any
 import numpy as np
 
 from brainbraid.models.genetics.calls import Codes
-from brainbraid.pipeline.atomic import replacing
+from brainbraid.pipeline.atomic import remove_drafts, replacing
 from brainbraid.pipeline.errors import DataError
 from brainbraid.pipeline.genotypes.plink import BED_MAGIC, bed_rows
+from brainbraid.pipeline.locks import locked
+from brainbraid.workflows.fingerprint import code_version, fingerprint
 
 log = logging.getLogger(__name__)
 
 ENDINGS = (".vcf.gz", ".vcf.bgz", ".vcf", ".bcf")
 _AT_ONCE = 256
+_CONTIGS = [f"{start}{name}" for start in ("", "chr") for name in (*range(1, 27), "X", "Y", "XY", "M", "MT")]
+_NO_CALL = 3
 _BGZF_START = b"\x1f\x8b\x08\x04"
 _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 
@@ -31,6 +35,9 @@ def open_vcf(path: Path) -> Any:
         raise DataError(f"{path} is not a VCF file, or its header is damaged: {error}") from None
     if not reader.samples:
         raise DataError(f"{path} lists variants but no samples.")
+    # Declaring contigs is optional, but cyvcf2 crashes on a damaged line that brings up an undeclared one.
+    for name in _CONTIGS:
+        reader.add_to_header(f"##contig=<ID={name}>")
     return reader
 
 
@@ -38,14 +45,21 @@ def sample_names(reader: Any) -> list[str]:
     return ["_".join(name.split()) for name in reader.samples]
 
 
-def convert(path: Path, folder: Path) -> Path:
-    """Return the bed file of a VCF, written into ``folder`` unless that exists."""
+def convert(path: Path, scratch: Path) -> Path:
+    """Return the bed file of a VCF. It has a folder of its own in ``scratch``, where later runs find it."""
+    folder = scratch / fingerprint(path, code_version(__name__))
     target = folder / "genotypes.bed"
-    if folder.exists():
-        return target
+    with locked(scratch / ".lock", "a copy of the genotypes"):
+        remove_drafts(scratch, ".*")
+        if not folder.exists():
+            _copy(path, target)
+    return target
+
+
+def _copy(path: Path, target: Path) -> None:
     log.info("Reading %s", path)
     reader = open_vcf(path)
-    with replacing(folder) as draft:
+    with replacing(target.parent) as draft:
         draft.mkdir()
         bed = draft / target.name
         names = "".join(name + "\n" for name in sample_names(reader))
@@ -57,7 +71,6 @@ def convert(path: Path, folder: Path) -> Path:
             while batch := list(islice(records, _AT_ONCE)):
                 variants.writelines(line for line, _ in batch)
                 calls.write(bed_rows(np.stack([copies for _, copies in batch])))
-    return target
 
 
 def _records(reader: Any, path: Path) -> Iterator[tuple[str, Codes]]:
@@ -75,10 +88,14 @@ def _records(reader: Any, path: Path) -> Iterator[tuple[str, Codes]]:
         if "GT" not in record.FORMAT:
             raise DataError(
                 f"{path} has no genotypes (GT) at {place[0]}:{place[1]}. If it holds dosages, call them with "
-                "`plink2 --vcf FILE dosage=DS --make-pgen`; if not, it is truncated."
+                "`plink2 --vcf FILE dosage=DS --hard-call-threshold 0.49 --make-pgen`; if not, it is "
+                "truncated."
             )
         fields = (*place, record.ID or ".", record.REF, ",".join(record.ALT) or ".")
-        yield "\t".join(map(str, fields)) + "\n", record.gt_types.astype(np.int8)
+        copies = record.gt_types.astype(np.int8)
+        if record.ploidy > 2:  # Those types go by a call's first two alleles. -2 pads a shorter call.
+            copies[record.genotype.array()[:, 2] != -2] = _NO_CALL
+        yield "\t".join(map(str, fields)) + "\n", copies
     if place is None:
         raise DataError(f"{path} holds no variant.")
 
