@@ -6,10 +6,13 @@ the site, because a training set is short of whatever its test fold has more of.
 against its baselines.
 """
 
+from collections.abc import Sequence
+from itertools import combinations
+
 import numpy as np
 from scipy.stats import rankdata
 
-from brainbraid.models.blocks import Floats, Ints
+from brainbraid.models.blocks import Bools, Floats, Ints
 
 RESAMPLES = 2000
 _RESAMPLES_AT_ONCE = 200
@@ -37,8 +40,8 @@ def scores(y: Ints, probabilities: Floats, folds: Ints | None = None) -> dict[st
     }
 
 
-def resampled_auc(y: Ints, probabilities: Floats, groups: Ints, folds: Ints | None = None) -> Floats:
-    """The AUC of each bootstrap sample of people. Equal arguments draw equal samples, so models pair up."""
+def resampled_auc(y: Ints, models: Sequence[Floats], groups: Ints, folds: Ints | None = None) -> Floats:
+    """The (models, samples) AUCs of each model's probabilities on the same bootstrap samples of people."""
     _, first_row, person = np.unique(groups, return_index=True, return_inverse=True)
     rng = np.random.default_rng(0)
     aucs = []
@@ -48,8 +51,9 @@ def resampled_auc(y: Ints, probabilities: Floats, groups: Ints, folds: Ints | No
             members = np.flatnonzero(y[first_row] == label)
             chances = np.full(len(members), 1 / len(members))
             counts[:, members] = rng.multinomial(len(members), chances, _RESAMPLES_AT_ONCE)
-        aucs.append(weighted_auc(y, probabilities, counts[:, person], folds))
-    return np.concatenate(aucs)
+        weights = np.asfortranarray(counts[:, person])
+        aucs.append([weighted_auc(y, probabilities, weights, folds) for probabilities in models])
+    return np.hstack(aucs)
 
 
 def interval(samples: Floats) -> tuple[float, float]:
@@ -79,34 +83,49 @@ def weighted_auc(y: Ints, probabilities: Floats, weights: Floats, folds: Ints | 
         outranked, pairs = np.zeros((2, len(weights)))
         for repeat, fold in zip(probabilities, folds, strict=True):
             for rows in (np.flatnonzero(fold == number) for number in np.unique(fold)):
-                order = rows[np.argsort(repeat[rows, label])]
-                ties = np.flatnonzero(np.diff(repeat[order, label], prepend=-np.inf))
-                ordered, positive = weights[:, order], y[order] == label
-                cases = np.add.reduceat(ordered * positive, ties, axis=1)
-                others = np.add.reduceat(ordered * ~positive, ties, axis=1)
-                outranked += (cases * (others.cumsum(axis=1) - others / 2)).sum(axis=1)
-                pairs += cases.sum(axis=1) * others.sum(axis=1)
+                cases, others = rows[y[rows] == label], rows[y[rows] != label]
+                others = others[np.argsort(repeat[others, label])]
+                below = np.zeros((len(others) + 1, len(weights)))
+                np.cumsum(weights.T[others], axis=0, out=below[1:])
+                own = weights.T[cases]
+                for side in ("left", "right"):  # a tie counts half
+                    passed = np.searchsorted(repeat[others, label], repeat[cases, label], side)
+                    outranked += np.einsum("ij,ij->j", own, below[passed]) / 2
+                pairs += own.sum(axis=0) * below[-1]
         total += _share(outranked, pairs)
     return _share(total, np.asarray(len(classes)))
 
 
-def separation(values: Floats, y: Ints, needed: float = 0) -> Floats:
-    """How well each column alone tells the classes apart, from 0.5 to 1.
+def separation(values: Floats, y: Ints, least: float = 0.5, needed: float = 0) -> Floats:
+    """How well each column alone tells each pair of classes apart: (pairs, columns), from 0.5 to 1.
 
-    It is the AUC in the better direction on the rows that have a value, for the pair of classes where
-    that is best. Pairs with a z-score under `needed` count as 0.5.
+    It is the AUC in the better direction, on the rows that have a value. An AUC under `least`, or with a
+    z-score under `needed`, counts as 0.5.
     """
-    labels = np.unique(y)
-    pairs = [(first, second) for first in labels for second in labels if first < second]
-    auc: Floats = np.full(values.shape[1], 0.5)
-    for first, second in pairs:
-        rows = (y == first) | (y == second)
-        known, upper = ~np.isnan(values[rows]), y[rows] == second
-        ranks = rankdata(np.where(known, values[rows], np.inf), axis=0) * known
-        m, n = known[upper].sum(axis=0), known[~upper].sum(axis=0)
-        excess = np.abs(np.nan_to_num(_share(ranks[upper].sum(axis=0) - m * (m + 1) / 2, m * n) - 0.5))
-        auc = np.maximum(auc, 0.5 + excess * (excess * np.sqrt(12 * m * n / (m + n + 1)) >= needed))
-    return auc
+    by_class = [np.sort(values.T[:, y == label], axis=1) for label in np.unique(y)]
+    pairs = list(combinations(by_class, 2))
+    auc = np.full((len(pairs), values.shape[1]), 0.5)
+    for own, (first, second) in zip(auc, pairs, strict=True):
+        close = _may_lie_below(first, second, least) | _may_lie_below(second, first, least)
+        both = np.hstack([first[close], second[close]])
+        known, start = ~np.isnan(both), first.shape[1]
+        ranks = rankdata(np.where(known, both, np.inf), axis=1) * known
+        m, n = known[:, start:].sum(axis=1), known[:, :start].sum(axis=1)
+        excess = np.abs(np.nan_to_num(_share(ranks[:, start:].sum(axis=1) - m * (m + 1) / 2, m * n) - 0.5))
+        own[close] += excess * (excess * np.sqrt(12 * m * n / (m + n + 1)) >= needed)
+    return np.where(auc >= least, auc, 0.5)
+
+
+def _may_lie_below(low: Floats, high: Floats, auc: float) -> Bools:
+    """Whether an AUC is within reach, from one quantile of each sorted row, which is cheaper than ranking.
+
+    If the top share s of one class reaches the bottom share s of the other, the AUC is under 1 - s^2 / 2.
+    """
+    share, every = np.sqrt(2 * (1 - auc)), np.arange(len(low))
+    n_low, n_high = (np.count_nonzero(own == own, axis=1) for own in (low, high))
+    top, bottom = n_low - 1 - (share * n_low).astype(int), (share * n_high).astype(int)
+    below: Bools = low[every, top.clip(0)] < high[every, bottom.clip(max=high.shape[1] - 1)]
+    return below | (top < 0) | (bottom >= n_high)
 
 
 def permute_labels(y: Ints, groups: Ints, rng: np.random.Generator) -> Ints:

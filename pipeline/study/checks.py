@@ -17,13 +17,14 @@ from brainbraid.pipeline.people import some
 from brainbraid.pipeline.study.covariates import Covariate
 from brainbraid.pipeline.study.design import Design
 from brainbraid.pipeline.study.plan import CONFOUNDS_ALONE, PATTERN_ALONE
+from brainbraid.pipeline.study.prose import listed
 
 DETERMINES = 0.95
 """The AUC from which one confound is the label in all but name."""
 DISGUISE = 0.98
 """The AUC from which one feature is suspect."""
 _NOTABLE_AUC, _NOTABLE_SHARE, _ALPHA = 0.6, 0.05, 0.01
-_COLUMNS_AT_ONCE = 4096
+_CELLS_AT_ONCE = 2**22
 
 
 def covariate_aucs(design: Design) -> dict[str, float]:
@@ -52,20 +53,26 @@ def refuse_to_erase(design: Design, aucs: dict[str, float]) -> None:
 
 
 def disguised_labels(design: Design) -> list[str]:
-    """Call out features that alone tell the classes apart almost without error, beyond what chance allows."""
+    """Call out features that alone tell the classes apart almost without error, beyond what chance allows.
+
+    Of many classes, some two are often easy to tell apart, so it takes half of the pairs of
+    classes, and from five classes up two thirds.
+    """
     values = design.X.to_numpy()
     found: dict[str, float] = {}
-    needed = stats.norm.isf(0.05 / max(1, values.shape[1]) / math.comb(len(design.classes), 2))
-    for start in range(0, values.shape[1], _COLUMNS_AT_ONCE):
-        auc = separation(values[:, start : start + _COLUMNS_AT_ONCE], design.y, needed)
+    pairs = math.comb(len(design.classes), 2)
+    needed, step = stats.norm.isf(0.05 / max(1, values.shape[1]) / pairs), 1 + _CELLS_AT_ONCE // len(values)
+    spared = pairs // (2 if len(design.classes) < 5 else 3)
+    for start in range(0, values.shape[1], step):
+        auc = np.sort(separation(values[:, start : start + step], design.y, DISGUISE, needed), axis=0)[spared]
         found |= {design.X.columns[start + j]: auc[j] for j in np.flatnonzero(auc >= DISGUISE)}
     if not found:
         return []
-    listed = some(
+    named = some(
         (f"{name} (AUC {found[name]:.2f})" for name in sorted(found, key=lambda name: -found[name])), 3
     )
     return [
-        f"May be the label in disguise: {listed}. Each alone separates two classes almost perfectly. "
+        f"May be the label in disguise: {named}. Each alone separates the classes almost perfectly. "
         f"If it was used to define {design.target}, remove it, or the score means nothing."
     ]
 
@@ -101,10 +108,13 @@ def cautions(
     found = []
     by_model, gain = table.set_index("model"), differences.set_index("against")["low"]
     strongest = confounds.sort_values("auc_alone", ascending=False)
-    drivers = (
-        strongest["covariate"][strongest["auc_alone"] >= _NOTABLE_AUC].tolist() or strongest["covariate"][:1]
-    )
-    causes = {CONFOUNDS_ALONE: " and ".join(drivers), PATTERN_ALONE: "which modalities are missing"}
+    drivers = strongest["covariate"][strongest["auc_alone"] >= _NOTABLE_AUC].tolist()
+    drivers = drivers or strongest["covariate"][:1].tolist()
+    drivers += ["the other covariates"] * (len(drivers) < len(confounds))
+    causes = {
+        CONFOUNDS_ALONE: listed(drivers or ["covariates"]),
+        PATTERN_ALONE: "which modalities are missing",
+    }
     for name, cause in causes.items():
         if name in gain and by_model["auc_low"][name] > 0.5 and by_model["auc"][name] >= _NOTABLE_AUC:
             ending = (

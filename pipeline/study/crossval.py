@@ -109,7 +109,7 @@ def cross_validate(plan: Plan, workers: Workers, work: Path, device: str, cores:
     shape = (len(design.y), len(design.classes))
     schedule = _schedule(plan, device)
     rounds, sites, shuffles = schedule.rounds, schedule.sites, schedule.shuffles
-    _tidy(work, {training.key for job in schedule.fits.values() for training in job.sets})
+    _tidy(plan, work, {training.key for job in schedule.fits.values() for training in job.sets})
     paths, done, permuted = _fit_all(plan, schedule, workers, work, cores)
 
     def pool(
@@ -167,10 +167,13 @@ def _run(
     return results
 
 
-def _tidy(work: Path, needed: set[str]) -> None:
-    """Remove the matrices of earlier settings, and the locks of a killed run; the caller owns the folder."""
-    for folder in work.glob("matrices/*"):
-        if folder.name not in needed:
+def _tidy(plan: Plan, work: Path, needed: set[str]) -> None:
+    """Remove what earlier settings and files left, and a killed run's locks; the caller owns the folder."""
+    kept = {work / "matrices" / key for key in needed}
+    if plan.snps and plan.design.genotyped:
+        kept |= {plan.snps.folder, *plan.design.genotyped.calls.copies}
+    for kind in ("matrices", "snps", "genotypes"):
+        for folder in set(work.glob(f"{kind}/[!.]*/")) - kept:
             shutil.rmtree(folder)
     for lock in work.glob("fits/*.lock"):
         lock.unlink()

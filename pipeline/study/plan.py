@@ -86,9 +86,10 @@ class Plan:
     """Draws the partitions of a study. The same settings draw the same ones, whatever the models."""
 
     def __init__(self, design: Design, settings: StudySettings, work: Path) -> None:
-        self.design, self.settings = design, settings
+        self.settings = settings
         X = pd.concat([design.X, encode_all(design.confounds, design.people)], axis=1)
         self.cohort = Cohort.write(work / "cohort", X, design.y, design.groups)
+        self.design = replace(design, X=self.cohort.mapped().iloc[:, : design.X.shape[1]].set_axis(X.index))
         context = [
             encode_all(design.covariates, design.people, "confounds"),
             design.present.add_prefix("missingness:"),

@@ -30,6 +30,7 @@ MOST_ABSENT = 0.1
 """The share of a modality's columns that may be absent, and imputed, before the table is refused."""
 _MARGIN = 0.25  # of the training range, beyond either end
 _MANY_CELLS = 0.1
+_CELLS_AT_ONCE = 2**25
 
 
 def predict_cohort(
@@ -43,7 +44,6 @@ def predict_cohort(
 ) -> pd.DataFrame:
     """Write ``predictions.tsv``, with a validation report if the cohort has labels, and return the table."""
     saved, name, pipeline = load_study(study, model)
-    claim(out, "predictions")
     if genotypes and not saved.genotypes:
         raise UsageError(f"The model of {study} was fitted without genotypes. Leave out --genotypes.")
     has_genotypes = bool(genotypes or (saved.genotypes and recorded_genotypes(features)))
@@ -63,11 +63,17 @@ def predict_cohort(
         data = replace(data, X=pd.concat([data.X, matched.frame.set_axis(data.X.index)], axis=1))
         notes += matched.notes
     notes += _absences(saved, data, known, features)
+    claim(out, "predictions")
     confounds = [covariate for covariate in saved.covariates if covariate.name in saved.confounds]
     X = pd.concat([data.X.reindex(columns=known), encode_all(confounds, data.people)], axis=1)
     scored = data.present.any(axis=1).to_numpy()
+    if not scored.any():
+        raise DataError(f"Nobody in {features} has a value in {some(usable, 30)}.")
+    parts = min(scored.sum(), 1 + X.size // _CELLS_AT_ONCE)
     probabilities = np.full((len(X), len(saved.classes)), np.nan)
-    probabilities[scored] = pipeline.predict_proba(X[scored])
+    probabilities[scored] = np.vstack(
+        [pipeline.predict_proba(X.iloc[rows]) for rows in np.array_split(np.flatnonzero(scored), parts)]
+    )
 
     called = pd.Series(np.array(saved.classes)[np.nan_to_num(probabilities).argmax(axis=1)]).where(scored)
     table = (

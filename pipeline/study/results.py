@@ -18,13 +18,16 @@ SCORE_COLUMNS = [
     *("accuracy", "balanced_accuracy", "sensitivity", "specificity", "brier"),
 ]
 _CALIBRATION_BINS, _FEWEST_IN_A_BIN = 10, 12
+_MOST_POINTS = 2000  # of a t-SNE; more take minutes and hide each other
 
 
 def score_tables(
     probabilities: Mapping[str, Floats], y: Ints, groups: Ints, classes: list[str], folds: Ints | None = None
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return each model's scores, and the first one's paired differences in AUC from the others."""
-    samples = {name: resampled_auc(y, own, groups, folds) for name, own in probabilities.items()}
+    samples = dict(
+        zip(probabilities, resampled_auc(y, [*probabilities.values()], groups, folds), strict=True)
+    )
     positive = classes[1] if len(classes) == 2 else MACRO
     table = pd.DataFrame(
         {"model": name, "n": len(np.unique(groups)), "positive_class": positive}
@@ -90,10 +93,8 @@ def subgroup_table(
             own = (values == level).to_numpy() & np.isfinite(probabilities).all(axis=(0, 2))
             if own.any():
                 own_folds = None if folds is None else folds[:, own]
-                row = score_tables({"": probabilities[:, own]}, y[own], groups[own], classes, own_folds)[
-                    0
-                ].iloc[0]
-                rows.append({"by": way, "level": level, **row.drop(["model", "positive_class"])})
+                table, _ = score_tables({"": probabilities[:, own]}, y[own], groups[own], classes, own_folds)
+                rows.append({"by": way, "level": level, **table.loc[0, ["n", *SCORE_COLUMNS[3:]]]})
     return pd.DataFrame(rows, columns=["by", "level", "n", *SCORE_COLUMNS[3:]])
 
 
@@ -174,9 +175,11 @@ def representation_table(design: Design, outcome: Outcome) -> pd.DataFrame | Non
         if hasattr(pipeline[-1], "transform"):
             from sklearn.manifold import TSNE
 
-            joint = np.nan_to_num(np.asarray(pipeline[-1].transform(outcome.final.train), float))
+            rows = np.sort(np.random.default_rng(0).permutation(len(design.y))[:_MOST_POINTS])
+            joint = np.nan_to_num(np.asarray(pipeline[-1].transform(outcome.final.train.iloc[rows]), float))
             tsne = TSNE(perplexity=min(30, (len(joint) - 1) / 3), init="random", max_iter=500, random_state=0)
             x, y = tsne.fit_transform(joint).T
-            truth = np.array(design.classes)[design.y]
-            return key_columns(design.people.index).assign(model=name, truth=truth, x=x, y=y)
+            truth = np.array(design.classes)[design.y[rows]]
+            keys = key_columns(design.people.index).iloc[rows]
+            return keys.assign(model=name, truth=truth, x=x, y=y)
     return None

@@ -1,7 +1,6 @@
 """Choosing the SNPs of all of a study's training sets."""
 
 import logging
-import shutil
 from collections.abc import Iterable
 
 import numpy as np
@@ -27,9 +26,6 @@ def choose_snps(plan: Plan, sets: Iterable[TrainingSet], threads: int) -> None:
     if genotyped is None or plan.snps is None:
         return
     files = {own.snps.file(own.cohort, own.train, own.adjustment): own for own in sets if own.snps}
-    for folder in plan.snps.folder.parent.glob("*"):
-        if folder != plan.snps.folder:
-            shutil.rmtree(folder)
     waiting = {path: training for path, training in files.items() if not path.exists()}
     if not waiting:
         return

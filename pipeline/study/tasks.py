@@ -1,5 +1,6 @@
 """The work of a study: a Nipype workflow for each training set, then a cached Pydra task for each fit."""
 
+import shutil
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -62,6 +63,8 @@ def cached_fit(job: tuple[Fit, list[Path] | None], work: Path) -> Fitted:
     with locked(folder.with_suffix(".lock"), "this fit"):
         for stale in folder.glob("*.lock"):  # Pydra's own never expire if another machine left them.
             stale.unlink()
+        for failed in folder.glob("*/_error.pklz"):  # Pydra would redo it, and then return the old failure.
+            shutil.rmtree(failed.parent)
         with Submitter(worker="debug", cache_root=folder) as submitter:
             fitted: Fitted = submitter(task, raise_errors=True).outputs.out
     return fitted

@@ -48,16 +48,16 @@ def test_more_classes_give_macro_averages_and_weights_count():
 
 def test_repeating_everyones_visit_does_not_narrow_the_interval():
     y, p = guesses(80, 2)
-    once = interval(resampled_auc(y, p[None], np.arange(80)))
+    once = interval(resampled_auc(y, [p[None]], np.arange(80)))
     assert interval(
-        resampled_auc(np.tile(y, 5), np.tile(p, (1, 5, 1)), np.tile(np.arange(80), 5))
+        resampled_auc(np.tile(y, 5), [np.tile(p, (1, 5, 1))], np.tile(np.arange(80), 5))
     ) == pytest.approx(once)
 
 
 def test_the_interval_is_as_wide_as_the_auc_varies():
     spread = np.std([scores(y, p[None])["auc"] for y, p in (guesses(150, 2, seed) for seed in range(200))])
     y, p = guesses(150, 2)
-    low, high = interval(resampled_auc(y, p[None], np.arange(150)))
+    low, high = interval(resampled_auc(y, [p[None]], np.arange(150)))
     assert high - low == pytest.approx(2 * 1.96 * spread, rel=0.25)
 
 
@@ -65,7 +65,17 @@ def test_separation_ignores_direction_and_missing_cells():
     y, p = guesses(100, 2)
     values = np.column_stack([p, np.where(np.arange(100) < 60, p[:, 1], np.nan), np.full(100, np.nan)])
     whole, part = metrics.roc_auc_score(y, p[:, 1]), metrics.roc_auc_score(y[:60], p[:60, 1])
-    np.testing.assert_allclose(separation(values, y), [whole, whole, part, 0.5], atol=0.003)
+    np.testing.assert_allclose(separation(values, y), [[whole, whole, part, 0.5]], atol=0.003)
+
+
+@pytest.mark.parametrize("n", [6, 15, 120])
+def test_skipping_columns_that_cannot_reach_an_auc_loses_none_that_do(n):
+    rng, y = np.random.default_rng(n), np.arange(n) % 3
+    values = (rng.normal(size=(n, 2000)) + np.outer(y, rng.normal(0, 2, 2000))).round()
+    values[rng.random(values.shape) < 0.2] = np.nan
+    every = separation(values, y)
+    assert 0.1 < (every >= 0.98).mean() < 0.9
+    np.testing.assert_array_equal(separation(values, y, 0.98), np.where(every >= 0.98, every, 0.5))
 
 
 def test_permuting_moves_whole_courses_between_people():

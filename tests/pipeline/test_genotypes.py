@@ -194,16 +194,45 @@ def test_a_vcf_gives_its_biallelic_autosomal_variants_and_reports_the_rest(tmp_p
         ]
 
 
+def test_haploid_and_triploid_calls_read_as_in_plink2(tmp_path, plink2):
+    (tmp_path / "calls.vcf").write_text(
+        VCF[: VCF.index("chr1")] + "1\t5\t.\tA\tG\t.\t.\t.\tGT\t1\t0/0/1\t0/1\n"
+    )
+    for path in (tmp_path / "calls.vcf", plink2("--vcf", tmp_path / "calls.vcf", "--make-pgen")):
+        assert read_all(path, people_named("abc"))[0].tolist() == [[2, -9, 1]]
+
+
+def test_comments_compressed_variants_and_unplaced_ones_are_taken_as_plink2_means_them(tmp_path, plink2):
+    places = {"chromosome": 1, "id": list("wxyz"), "position": [-5, 0, 7, 8], "first": "A", "second": "G"}
+    bed = write_bed(tmp_path / "calls.bed", np.arange(12).reshape(4, 3) % 3, pd.DataFrame(places), "abc")
+    bed.with_suffix(".fam").write_text("# made by hand\n" + bed.with_suffix(".fam").read_text())
+    packed = plink2("--bfile", bed.with_suffix(""), "--make-bed", "vzs")
+    for path in (bed, packed.with_suffix(".bim.zst")):
+        codes, variants = read_all(path, people_named("abc"))
+        assert (variants["id"].tolist(), codes.tolist()) == (["y", "z"], [[0, 1, 2]] * 2)
+    assert Genotypes([bed], people_named("abc")).notes == ["2 variants with no position are not used."]
+
+
+def test_a_study_keeps_only_the_genotypes_of_its_last_run(tmp_path, feature_folder, fit):
+    folder, path = feature_folder({"diagnosis": DIAGNOSIS}, scan=np.eye(N)[:, :2]), tmp_path / "calls.vcf"
+    head = VCF[: VCF.index("a_a")] + "\t".join(IDS)
+    for place in (5, 6):
+        path.write_text(f"{head}\n1\t{place}\t.\tA\tG\t.\t.\t.\tGT" + "\t0/0\t0/1\t1/1" * 30 + "\n")
+        work = fit(folder, "--genotypes", path, "--modalities", "snp", "--folds", 2) / "work"
+    assert [len(list(work.glob(f"{kind}/*"))) for kind in ("genotypes", "snps")] == [1, 1]
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("a.vcf", VCF[:-9].encode(), "truncated or damaged after chrX:50"),
         ("a.vcf.gz", gzip.compress(VCF.encode())[:-30], "truncated|damaged"),
         ("a.vcf", VCF.replace("GT:DS\t0|1:1\t1/1:2\t./.:.", "DS\t1\t2\t0").encode(), "no genotypes"),
+        ("a.vcf", VCF.replace("0|1:1", "x|1:1").encode(), "damaged in its first variant"),
         ("a.vcf", VCF[: VCF.index("chr1")].encode(), "holds no variant"),
         ("a.vcf", b"participant_id\trs1\n", "not a VCF"),
     ],
-    ids=["cut", "cut gzip", "dosages", "empty", "a table"],
+    ids=["cut", "cut gzip", "dosages", "no number", "empty", "a table"],
 )
 def test_a_bad_vcf_is_refused_with_the_cause(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)

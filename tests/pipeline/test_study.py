@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from brainbraid.pipeline.study import tasks
+from brainbraid.pipeline.study import checks, stages, tasks
 from brainbraid.pipeline.study.design import make_design
 from brainbraid.pipeline.study.plan import Plan
 from brainbraid.pipeline.study.settings import StudySettings
@@ -204,9 +204,35 @@ def test_the_label_in_disguise_is_called_out(feature_folder, fit):
 def test_a_study_that_cannot_be_right_stops_before_fitting(
     feature_folder, fit, people, options, status, message
 ):
-    assert message in fit(
-        feature_folder({"diagnosis": DIAGNOSIS} | people, scan=noise(4)), *options, status=status
+    folder = feature_folder({"diagnosis": DIAGNOSIS} | people, scan=noise(4))
+    assert message in fit(folder, *options, status=status)
+    assert "dfuse" in options or not folder.with_name("features_study").exists()
+
+
+def test_a_study_too_large_for_the_memory_says_so_before_fitting(feature_folder, fit, monkeypatch):
+    monkeypatch.setattr(stages, "fit_gigabytes", lambda values: 9)
+    said = fit(feature_folder({"diagnosis": DIAGNOSIS}, scan=noise(4)), "--mem", "8G", status=64)
+    assert "need about 10 GB of memory, and there are 8" in said
+
+
+def test_a_fit_that_failed_is_redone_by_the_next_run(feature_folder, tmp_path, monkeypatch):
+    settings = StudySettings("diagnosis")
+    plan = Plan(
+        make_design(feature_folder({"diagnosis": DIAGNOSIS}, scan=noise(4)), settings), settings, tmp_path
     )
+    job = (tasks.Fit(plan.models[0], plan.final(), "cpu", 0), [])
+    monkeypatch.setattr(tasks, "_fit", lambda *job: np.empty(2**58))
+    with pytest.raises(MemoryError):
+        tasks.cached_fit(job, tmp_path)
+    monkeypatch.setattr(tasks, "_fit", lambda *job: "done")
+    assert tasks.cached_fit(job, tmp_path) == "done"
+
+
+def test_one_easy_class_among_many_is_no_label_in_disguise(feature_folder):
+    y = np.arange(200) % 5
+    scan = pd.DataFrame({"easy": (y == 0) * 1.0, "stage": y.clip(1)})
+    design = make_design(feature_folder({"diagnosis": y}, scan=scan), StudySettings("diagnosis"))
+    assert "disguise: scan:stage (AUC 1.00). " in checks.disguised_labels(design)[0]
 
 
 def test_exclusions_are_obeyed(feature_folder, tmp_path):

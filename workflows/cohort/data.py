@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from brainbraid.workflows.cohort.snps import ChosenSnps
 
-Rows = NDArray[np.intp]
+Rows = NDArray[np.integer[Any]]
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,8 @@ class Cohort:
         folder.mkdir(parents=True, exist_ok=True)
         # Feature by feature, which is how pandas and the transformers hold them.
         values, names = np.ascontiguousarray(X.to_numpy(np.float32).T), json.dumps(X.columns.tolist())
-        with suppress(
-            OSError, ValueError, EOFError
-        ):  # Equal files are left alone: other jobs may be reading.
+        # Equal files are left alone: other jobs may be reading.
+        with suppress(OSError, ValueError, EOFError):
             stored = np.load(cohort.values, mmap_mode="r").view(np.uint32)
             if cohort.columns.read_text() == names and np.array_equal(stored, values.view(np.uint32)):
                 return cohort
@@ -44,9 +43,14 @@ class Cohort:
         cohort.columns.write_text(names, encoding="utf-8")
         return cohort
 
+    def mapped(self) -> pd.DataFrame:
+        """Return all rows, without SNPs. They are read from disk as they are needed."""
+        values = np.asarray(np.load(self.values, mmap_mode="r"))
+        return pd.DataFrame(values.T, columns=_columns(self.columns.read_bytes()), copy=False)
+
     def frame(self, rows: Rows) -> pd.DataFrame:
-        values = np.asarray(np.load(self.values, mmap_mode="r")).take(rows, axis=1)
-        frame = pd.DataFrame(values.T, index=rows, columns=_columns(self.columns.read_bytes()), copy=False)
+        whole = self.mapped()
+        frame = pd.DataFrame(whole.to_numpy().T.take(rows, axis=1).T, rows, whole.columns, copy=False)
         return pd.concat([frame, ChosenSnps.load(self.snps).frame(rows)], axis=1) if self.snps else frame
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 from nipype import Workflow
 
 from brainbraid.models.confounds import ConfoundRegression
@@ -44,6 +45,11 @@ def init_cohort_wf(
     """Build the workflow whose ``matrices`` output is a stashed :class:`Matrices`."""
     if snps:
         cohort = replace(cohort, snps=snps.file(cohort, train, adjustment))
+    # Nipype gzips a node's inputs at the highest level, which takes twenty times as long on 64-bit numbers.
+    cohort = replace(
+        cohort, y=cohort.y.astype(np.min_scalar_type(cohort.y.max())), groups=cohort.groups.astype(np.int32)
+    )
+    train, test = train.astype(np.int32), test.astype(np.int32)
     inputnode = ports("inputnode", ["cohort", "train", "test"], cohort=cohort, train=train, test=test)
     confounds = step(fit_confounds, settings=adjustment)
     selected = step(select_features, settings=selection)
