@@ -10,11 +10,10 @@ from torch import Tensor
 
 from brainbraid.models.blocks import Blocks, Bools, Floats
 from brainbraid.models.folds import Training
-from brainbraid.models.patterns import find_tasks, nearest_task, prior_shifts, task_shares
+from brainbraid.models.patterns import find_tasks, nearest_task, prior_shifts, task_loss
 from brainbraid.models.penalised import Fits, PenalisedClassifier, State, fitted_states
 from brainbraid.models.proximal.batch import Batch, class_logits
 from brainbraid.models.proximal.designs import Parts, Pullback, apply, correlate
-from brainbraid.models.proximal.losses import Logistic
 from brainbraid.models.proximal.penalties import Free, L1Ball
 from brainbraid.models.proximal.solver import Problem, Stopping, critical_strength, follow_bilinear_path
 from brainbraid.models.source_penalties import SOURCE_PENALTIES
@@ -92,12 +91,11 @@ class AlphaBeta(PenalisedClassifier):
     def _path(self, batch: Batch, penalties: Sequence[float], stopping: Stopping) -> Fits:
         found = [find_tasks(train, overlap=True) for train in batch.trains]
         tasks = batch.spread([sources for sources, _ in found])[:, None]
-        shares = batch.stack([task_shares(rows) for _, rows in found])
-        n_tasks, counts = shares.shape[1], tasks.sum(3, keepdim=True).clamp_min(1)
+        loss, intercepts = task_loss(batch, [members for _, members in found])
+        counts = tasks.sum(3, keepdim=True).clamp_min(1)
         design = MixedSources(
             [block.contiguous() for block in batch.features.split(batch.widths, 2)], tasks * counts
         )
-        loss = Logistic(batch.labels[0].repeat(1, 1, 1, n_tasks), shares.flatten(1)[:, None, None])
         penalty_at = SOURCE_PENALTIES[self.beta_penalty](batch)
 
         def problem_at(strength: Tensor) -> Problem:
@@ -113,7 +111,6 @@ class AlphaBeta(PenalisedClassifier):
                 "intercept_": intercepts.T[: len(own)],
             }
 
-        intercepts = loss.best_constant(batch.tensor(np.repeat(np.eye(n_tasks), batch.n_rows, axis=0)))
         beta = intercepts.new_zeros(*intercepts.shape[:3], sum(batch.widths))
         null = [beta, intercepts, tasks / counts]
         strengths = critical_strength(problem_at, null) * batch.per_setting(penalties)

@@ -91,7 +91,7 @@ class CanonicalCorrelation(LinearClassifier):
             model = copy(self)
             views = model._fit_views(fold.train)
             axes = _canonical_axes(views, fold.train, sizes.max(), self.shrinkage)
-            variates.append((np.hstack(views) @ axes, np.hstack(model._views(fold.test)) @ axes))
+            variates.append([np.hstack(own) @ axes for own in (views, model._views(fold.test))])
         logits = [np.empty((len(candidates), len(fold.test), fold.train.n_classes)) for fold in folds]
         for size in np.unique(sizes):
             chosen = np.flatnonzero(sizes == size)
@@ -101,10 +101,9 @@ class CanonicalCorrelation(LinearClassifier):
                 )
                 for fold, (train, test) in zip(folds, variates, strict=True)
             ]
-            for out, found in zip(
-                logits, Ridge()._grid_logits([candidates[int(i)] for i in chosen], reduced), strict=True
-            ):
-                out[chosen] = found
+            found = Ridge()._grid_logits([candidates[int(index)] for index in chosen], reduced)
+            for out, own in zip(logits, found, strict=True):
+                out[chosen] = own
         return logits
 
 
@@ -116,21 +115,20 @@ class KernelCanonicalCorrelation(CanonicalCorrelation):
     """
 
     def _fit_views(self, data: Training) -> list[Floats]:
+        seeds = np.random.SeedSequence(data.seed).generate_state(len(data.blocks.widths))
         samplers = [
             RBFSampler(gamma=0.5 / block.shape[1], n_components=FOURIER_FEATURES, random_state=seed).fit(
                 block
             )
-            for block, seed in zip(
-                data.blocks.values,
-                np.random.SeedSequence(data.seed).generate_state(len(data.blocks.widths)),
-                strict=True,
-            )
+            for block, seed in zip(data.blocks.values, seeds, strict=True)
         ]
         self.frequencies_ = [sampler.random_weights_.astype(np.float32) for sampler in samplers]
         self.phases_ = [sampler.random_offset_ for sampler in samplers]
-        having = zip(self._angles(data.blocks), data.blocks.present.T, strict=True)
-        self.centres_ = [np.cos(angles[rows]).mean(axis=0) for angles, rows in having]
-        return self._views(data.blocks)
+        waves = self._waves(data.blocks)
+        self.centres_ = [
+            own[rows].mean(axis=0) for own, rows in zip(waves, data.blocks.present.T, strict=True)
+        ]
+        return self._centred(waves, data.blocks)
 
     def _column_weights(self) -> Floats:
         raise AttributeError("A kernel model has no weight per feature; see feature_importances_.")
@@ -139,9 +137,18 @@ class KernelCanonicalCorrelation(CanonicalCorrelation):
         maps = zip(blocks.values, self.frequencies_, self.phases_, strict=True)
         return [block @ frequencies + phases for block, frequencies, phases in maps]
 
+    def _waves(self, blocks: Blocks) -> list[Floats]:
+        # torch's cosine is vectorised in double precision, and numpy's mostly is not.
+        return [to_numpy(to_tensor(angles, "cpu").cos_()) for angles in self._angles(blocks)]
+
+    def _centred(self, waves: list[Floats], blocks: Blocks) -> list[Floats]:
+        for own, centre, rows in zip(waves, self.centres_, blocks.present.T, strict=True):
+            own -= centre
+            own[~rows] = 0
+        return waves
+
     def _views(self, blocks: Blocks) -> list[Floats]:
-        parts = zip(self._angles(blocks), self.centres_, blocks.present.T, strict=True)
-        return [(np.cos(angles) - centre) * rows[:, None] for angles, centre, rows in parts]
+        return self._centred(self._waves(blocks), blocks)
 
     def _importances(self, data: Training) -> Floats:
         """The size of the score's derivative in each feature, over the training rows."""
@@ -160,11 +167,13 @@ def _canonical_axes(views: Sequence[Floats], data: Training, n_components: int, 
     whiteners, whitened = [], []
     for view, rows in zip(views, data.blocks.present.T, strict=True):
         features = to_tensor(view, data.device)
-        axes = principal_axes(features)[:, -MAX_AXES:]
-        variances = (features @ axes).square().sum(0) / int(rows.sum())
+        axes = principal_axes(features, MAX_AXES)
+        rotated = features @ axes
+        variances = rotated.square().sum(0) / int(rows.sum())
         shrunk = (1 - shrinkage) * variances + shrinkage * variances.mean()
-        whiteners.append(axes * torch.where(variances > 1e-10 * variances.max(), shrunk.rsqrt(), 0))
-        whitened.append(features @ whiteners[-1])
-    shared = principal_axes(torch.cat(whitened, 1)).flip(1)[:, :n_components]
+        scales = torch.where(variances > 1e-10 * variances.max(), shrunk.rsqrt(), 0)
+        whiteners.append(axes * scales)
+        whitened.append(rotated * scales)
+    shared = principal_axes(torch.cat(whitened, 1), n_components).flip(1)
     pieces = shared.split([whitener.shape[1] for whitener in whiteners])
     return to_numpy(torch.cat(list(map(torch.matmul, whiteners, pieces))))

@@ -1,46 +1,46 @@
 """A ridge classifier for blocks that are far wider than the cohort is large."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
-from torch import Tensor, linalg
+import torch
+from torch import Tensor
 
-from brainbraid.models.base import ClassWeight, Grid, Settings
+from brainbraid.models.base import ClassWeight, Grid, Settings, check_positive
 from brainbraid.models.blocks import Blocks, Floats
 from brainbraid.models.calibration import CalibratedClassifier
 from brainbraid.models.folds import Fold, Training
 from brainbraid.models.penalised import geometric
 from brainbraid.models.proximal.batch import to_numpy, to_tensor
+from brainbraid.models.proximal.penalties import TINY
+
+TOLERANCE = 1e-5  # of the residual, relative to the targets
 
 
+@dataclass(eq=False, repr=False)
 class DualRidge(CalibratedClassifier):
     """Least squares on the class indicators: |Y - X w|^2 + penalty * features * |w|^2, then calibrated.
 
-    With many more features than rows this ranks people much as ridge logistic regression does, and one
-    eigendecomposition of the rows' inner products solves it for every penalty.
+    With many more features than rows this ranks people much as ridge logistic regression does, and one run
+    of conjugate gradients solves it for every penalty, in a few dozen passes over the features.
     """
 
-    def __init__(
-        self,
-        penalty: float | None = None,
-        *,
-        calibration: Sequence[float] | None = None,
-        class_weight: ClassWeight = None,
-        device: str = "auto",
-        random_state: int | None = 0,
-    ) -> None:
-        self.penalty = penalty
-        self.calibration = calibration
-        self.class_weight = class_weight
-        self.device = device
-        self.random_state = random_state
+    penalty: float | None = None
+    _: KW_ONLY
+    calibration: Sequence[float] | None = None
+    class_weight: ClassWeight = None
+    device: str = "auto"
+    random_state: int | None = 0
 
     def default_grid(self) -> Grid:
         return {"penalty": geometric(100, 0.1, 7)}
 
+    def _check_settings(self) -> None:
+        check_positive(self, "penalty")
+
     def _fit(self, data: Training) -> None:
-        features, duals = _solve(data, [self.settings_["penalty"]])
-        self.weights_ = to_numpy(duals[0].T @ features)
+        self.weights_ = _solve(data, [self.settings_["penalty"]])[0]
 
     def _logits(self, blocks: Blocks) -> Floats:
         logits: Floats = blocks.matrix @ self.weights_.T
@@ -51,18 +51,42 @@ class DualRidge(CalibratedClassifier):
         return importances
 
     def _grid_logits(self, candidates: Sequence[Settings], folds: Sequence[Fold]) -> list[Floats]:
-        logits = []
-        for fold in folds:
-            features, duals = _solve(fold.train, [settings["penalty"] for settings in candidates])
-            logits.append(to_numpy(to_tensor(fold.test.matrix, fold.train.device) @ features.T @ duals))
-        return logits
+        penalties = [settings["penalty"] for settings in candidates]
+        return [
+            np.tensordot(_solve(fold.train, penalties), fold.test.matrix, (2, 1)).transpose(0, 2, 1)
+            for fold in folds
+        ]
 
 
-def _solve(data: Training, penalties: Sequence[float]) -> tuple[Tensor, Tensor]:
-    """The features on the device, and the (penalties, rows, classes) weights of the rows."""
+def _solve(data: Training, penalties: Sequence[float]) -> Floats:
+    """The (penalties, classes, features) weights, by way of those of the rows: (X X' + ridge)^-1 targets."""
     features = to_tensor(data.blocks.matrix, data.device)
-    targets = np.eye(data.n_classes)[data.y]
-    squares, vectors = linalg.eigh(features @ features.T)
+    indicators = np.eye(data.n_classes)[data.y].T
+    # The centred indicators sum to zero over the classes, and so do the weights: the last is left out.
+    targets = to_tensor(indicators - indicators.mean(axis=1, keepdims=True), data.device)[:-1]
     ridge = to_tensor(np.array(penalties) * features.shape[1], data.device)[:, None, None]
-    projected = vectors.T @ to_tensor(targets - targets.mean(axis=0), data.device)
-    return features, vectors @ (projected / (squares[:, None] + ridge))
+    weights = _conjugate_gradients(features, targets, ridge) @ features
+    return to_numpy(torch.cat([weights, -weights.sum(1, keepdim=True)], 1))
+
+
+def _conjugate_gradients(features: Tensor, targets: Tensor, ridge: Tensor) -> Tensor:
+    """Solve every ridge for the price of the weakest, as their residuals stay parallel (Jegerlehner 1996)."""
+    weakest = ridge.min()
+    residual, duals = targets, torch.zeros_like(targets * ridge)
+    directions, direction = targets.expand_as(duals), targets
+    # Each system's residual over the weakest's, now and a step ago.
+    ratio = last_ratio = torch.ones_like(duals[..., :1])
+    squared = residual.square().sum(1, keepdim=True)
+    goal, last_step, momentum = TOLERANCE**2 * squared, 1.0, 0.0
+    while (squared > goal).any():
+        image = direction @ features @ features.T + weakest * direction
+        step = squared / (direction * image).sum(1, keepdim=True).clamp_min(TINY)
+        change = 1 / (1 + step * (ridge - weakest) + step * momentum / last_step * (1 - ratio / last_ratio))
+        duals = duals + step * change * directions
+        residual = residual - step * image
+        squared, last_squared = residual.square().sum(1, keepdim=True), squared
+        momentum, last_step = squared / last_squared.clamp_min(TINY), step.clamp_min(TINY)
+        ratio, last_ratio = (ratio * change).clamp_min(TINY), ratio
+        direction = residual + momentum * direction
+        directions = ratio * residual + momentum * change**2 * directions
+    return duals

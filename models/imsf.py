@@ -11,36 +11,35 @@ from torch import Tensor
 from brainbraid.models.blocks import Blocks, Bools, Floats
 from brainbraid.models.coefficients import contributions
 from brainbraid.models.folds import Training
-from brainbraid.models.patterns import find_tasks, nearest_task, prior_shifts, task_shares
+from brainbraid.models.patterns import find_tasks, nearest_task, prior_shifts, task_loss
 from brainbraid.models.penalised import Fits, PenalisedClassifier, State, fitted_states
 from brainbraid.models.proximal.batch import Batch, class_logits
 from brainbraid.models.proximal.designs import Parts, Pullback, apply, correlate
-from brainbraid.models.proximal.losses import Logistic
 from brainbraid.models.proximal.penalties import FeatureL2, Free
 from brainbraid.models.proximal.solver import Problem, Stopping, critical_strength, follow_path
 
 
 @dataclass(frozen=True)
 class PerTask:
-    """Scores of each task's rows in turn, for the parts (weights, intercepts).
+    """Scores of every row under every task, for the parts (weights, intercepts).
 
-    Weights are (sets, settings, tasks x outputs, features) and intercepts (sets, settings, outputs, tasks).
+    Weights are (sets, settings, outputs x tasks, features) and intercepts (sets, settings, outputs, tasks).
+    The tasks share most of their rows, so one product for all of them costs less than one for each.
     """
 
-    features: Sequence[Tensor]  # per task, (sets, rows, features)
-    members: Tensor  # (sets, 1, the rows of all tasks, tasks)
+    features: Tensor  # (sets, rows, features)
+    own: Tensor  # (sets, 1, outputs x tasks, features): 1 for the features of the task's sources
     linear: ClassVar[bool] = True
 
     def forward(self, parts: Parts) -> tuple[Tensor, Pullback]:
         weights, intercepts = parts
-        scores = list(map(apply, weights.chunk(len(self.features), 2), self.features))
-        return torch.cat(scores, 3) + apply(intercepts, self.members[:, 0]), self._pullback
+        scores = apply(weights * self.own, self.features).unflatten(2, intercepts.shape[2:])
 
-    def _pullback(self, residual: Tensor) -> Parts:
-        pieces = residual.split([features.shape[1] for features in self.features], 3)
-        return torch.cat(list(map(correlate, pieces, self.features)), 2), correlate(
-            residual, self.members[:, 0]
-        )
+        def pullback(residual: Tensor) -> Parts:
+            residual = residual.view_as(scores)
+            return correlate(residual.flatten(2, 3), self.features) * self.own, residual.sum(4)
+
+        return scores.add_(intercepts[..., None]).flatten(3), pullback
 
 
 @dataclass(eq=False, repr=False)
@@ -73,15 +72,17 @@ class IncompleteMultiSource(PenalisedClassifier):
 
     def _path(self, batch: Batch, penalties: Sequence[float], stopping: Stopping) -> Fits:
         found = [find_tasks(train, overlap=self.overlap) for train in batch.trains]
-        design, loss = _per_task(batch, found)
-        n_tasks = len(design.features)
+        loss, intercepts = task_loss(batch, [members for _, members in found])
+        outputs, n_tasks = intercepts.shape[2:]
+        own = batch.spread([tasks for tasks, _ in found]) @ batch.members.T
+        design = PerTask(batch.features, own.repeat(1, outputs, 1)[:, None])
 
         def problem_at(strength: Tensor) -> Problem:
             return Problem(design, loss, [FeatureL2(strength), Free()])
 
         def state_of(index: int, weights: Floats, intercepts: Floats) -> State:
             tasks, members = found[index]
-            coef = weights.reshape(n_tasks, -1, weights.shape[1])[: len(tasks), :, batch.columns[index]]
+            coef = weights.reshape(outputs, n_tasks, -1).swapaxes(0, 1)[: len(tasks), :, batch.columns[index]]
             return {
                 "tasks_": tasks,
                 "shifts_": prior_shifts(batch.trains[index], members),
@@ -89,9 +90,7 @@ class IncompleteMultiSource(PenalisedClassifier):
                 "intercept_": intercepts.T[: len(tasks)],
             }
 
-        intercepts = loss.best_constant(design.members)
-        sets, _, outputs, _ = intercepts.shape
-        null = [intercepts.new_zeros(sets, 1, n_tasks * outputs, sum(batch.widths)), intercepts]
+        null = [torch.zeros_like(design.own), intercepts]
         strengths = critical_strength(problem_at, null) * batch.per_setting(penalties)
         for _, solution in follow_path(problem_at, null, strengths, stopping):
             yield from fitted_states(solution, state_of)
@@ -120,19 +119,3 @@ class IncompleteMultiSource(PenalisedClassifier):
         ]
         sizes: Floats = np.sqrt(np.sum(squares, axis=0))
         return sizes
-
-
-def _per_task(batch: Batch, found: Sequence[tuple[Bools, Bools]]) -> tuple[PerTask, Logistic]:
-    """Gather each task's rows, and hide from it the sources that are not its own."""
-    all_targets = batch.labels[0]
-    sources = batch.spread([tasks for tasks, _ in found]) @ batch.members.T
-    shares = batch.stack([task_shares(rows) for _, rows in found])
-    features, targets, weights = [], [], []
-    for own, share in zip(sources.unbind(1), shares.unbind(1), strict=True):
-        rows = share.argsort(dim=1, descending=True, stable=True)[:, : int((share > 0).sum(1).max())]
-        features.append(batch.features.take_along_dim(rows[:, :, None], 1) * own[:, None])
-        targets.append(all_targets.take_along_dim(rows[:, None, None], 3))
-        weights.append(share.take_along_dim(rows, 1)[:, None, None])
-    task_of_row = np.repeat(np.eye(len(features)), [rows.shape[1] for rows in features], axis=0)
-    design = PerTask(features, batch.tensor(task_of_row).expand(len(found), 1, -1, -1))
-    return design, Logistic(torch.cat(targets, 3), torch.cat(weights, 3))

@@ -9,6 +9,7 @@ from sklearn.svm import SVC
 from brainbraid.models.base import Grid
 from brainbraid.models.blocks import Blocks, Floats
 from brainbraid.models.folds import Training
+from brainbraid.models.linear import ridge_path
 from brainbraid.models.penalised import (
     CalibratedPenalised,
     Fits,
@@ -18,33 +19,41 @@ from brainbraid.models.penalised import (
     sparse_path,
 )
 from brainbraid.models.proximal.batch import Batch, class_logits, output_targets
-from brainbraid.models.proximal.losses import SquaredHinge
+from brainbraid.models.proximal.losses import RoundedHinge, SquaredHinge
 from brainbraid.models.proximal.solver import Stopping
 from brainbraid.models.source_penalties import group
 
+MANY_ROWS = 2000
+
 
 class SupportVectorMachine(CalibratedPenalised):
-    """LIBSVM with a linear kernel on all features: mean hinge loss + penalty * |w|^2 / 2.
+    """A linear support vector machine on all features: mean hinge loss + penalty * |w|^2 / 2.
 
-    Several classes are fitted one against the rest, and margins are calibrated on held-out people.
-    It runs on the CPU whatever the device, and `max_iter` counts passes over the rows. The support vectors
-    are summed into `coef_`, so a saved model holds nobody's data.
+    Several classes are fitted one against the rest, and margins are calibrated on held-out people. The
+    support vectors are summed into `coef_`, so a saved model holds nobody's data.
+
+    LIBSVM solves it, on the CPU whatever the device, and `max_iter` counts passes over the rows. Its time and
+    memory grow with the square of the rows, so from MANY_ROWS, if they are at least twice the features, the
+    proximal solver takes over, with the hinge's corner rounded. That ends within about 1% of the optimum.
     """
 
     def default_grid(self) -> Grid:
         return {"penalty": geometric(100, 0.001, 11)}
 
     def _path(self, batch: Batch, penalties: Sequence[float], stopping: Stopping) -> Fits:
-        kernels = [train.blocks.matrix @ train.blocks.matrix.T for train in batch.trains]
-        for penalty in penalties:
-            yield [
-                _fit_svm(t, kernel, penalty, stopping)
-                for t, kernel in zip(batch.trains, kernels, strict=True)
-            ]
+        if batch.n_rows < max(MANY_ROWS, 2 * sum(batch.widths)):
+            return _libsvm_path(batch.trains, penalties, stopping)
+        return ridge_path(batch, RoundedHinge(*batch.labels), batch.per_setting(penalties), stopping)
 
     def _logits(self, blocks: Blocks) -> Floats:
         # Under a strong penalty the intercept jumps between folds, so it is left to the calibration.
         return class_logits(blocks.matrix @ self.weights_.T)
+
+
+def _libsvm_path(trains: Sequence[Training], penalties: Sequence[float], stopping: Stopping) -> Fits:
+    kernels = [train.blocks.matrix @ train.blocks.matrix.T for train in trains]
+    for penalty in penalties:
+        yield [_fit_svm(*own, penalty, stopping) for own in zip(trains, kernels, strict=True)]
 
 
 def _fit_svm(train: Training, kernel: Floats, penalty: float, stopping: Stopping) -> State:

@@ -1,11 +1,16 @@
 """Tasks for the models that treat each pattern of modalities apart, and the rules that drop nobody."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from brainbraid.models.blocks import Bools, Floats, Ints
 from brainbraid.models.folds import Training
+from brainbraid.models.proximal.batch import Batch
+from brainbraid.models.proximal.losses import Logistic
 
 MAX_TASKS = 16
 MIN_PEOPLE = 10
@@ -45,10 +50,15 @@ def nearest_task(present: Bools, tasks: Bools) -> Ints:
     return nearest
 
 
-def task_shares(members: Bools) -> Floats:
-    """(tasks, rows) weights that give the mean over tasks of each task's mean loss."""
-    shares: Floats = members / members.sum(axis=1, keepdims=True) / len(members)
-    return shares
+def task_loss(batch: Batch, members: Sequence[Bools]) -> tuple[Logistic, Tensor]:
+    """The mean over tasks of each task's mean log loss, on all rows' scores under each task in turn.
+
+    `members` are those of `find_tasks` for each set. The intercepts that are best without features come too.
+    """
+    shares = batch.stack([rows / rows.sum(axis=1, keepdims=True) / len(rows) for rows in members])
+    targets, n_tasks = batch.labels[0], shares.shape[1]
+    intercepts = Logistic(targets, torch.ones_like(targets[:, :, :1])).best_constant(shares.mT[:, None])
+    return Logistic(targets.repeat(1, 1, 1, n_tasks), shares.flatten(1)[:, None, None]), intercepts
 
 
 def prior_shifts(data: Training, members: Bools) -> Floats:

@@ -31,9 +31,8 @@ def stack(evidence: Floats, log_prior: Floats, y: Ints, row_weights: Floats) -> 
             - EVENNESS * np.log(shares).mean()
             + TOTAL_FIRMNESS * (total - np.log(total))
         )
-        return value, weights * slopes + EVENNESS * (shares - 1 / members) + TOTAL_FIRMNESS * (
-            total - 1
-        ) * shares
+        prior_slopes = EVENNESS * (shares - 1 / members) + TOTAL_FIRMNESS * (total - 1) * shares
+        return value, weights * slopes + prior_slopes
 
     start = np.full(members, np.log(USUAL_TOTAL / members))
     weights: Floats = np.exp(

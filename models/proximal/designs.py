@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Protocol, Self, runtime_checkable
 
 from torch import Tensor
+from torch.nn.functional import pad
 
 Parts = Sequence[Tensor]
 Pullback = Callable[[Tensor], Parts]
@@ -50,6 +52,13 @@ class Affine:
 
     def _pullback(self, residual: Tensor) -> Parts:
         return correlate(residual, self.features), residual.sum(3, keepdim=True)
+
+    @cached_property
+    def gram(self) -> Tensor:
+        """The mean products of the features and then the intercept, taking the features to be centred."""
+        gram = pad(self.features.mT @ self.features / self.features.shape[1], (0, 1, 0, 1))
+        gram[:, -1, -1] = 1
+        return gram
 
     def keep(self, columns: Tensor) -> "Affine":
         return Affine(take_columns(self.features, columns))

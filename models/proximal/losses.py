@@ -72,3 +72,20 @@ class SquaredHinge(Loss):
 
     def _score_of(self, share: Tensor) -> Tensor:
         return 2 * share - 1
+
+
+class RoundedHinge(SquaredHinge):
+    """max(0, 1 - y score), with a parabola in place of the corner where that is within WIDTH / 2 of zero."""
+
+    WIDTH = 0.1
+
+    def _shortfall(self, scores: Tensor) -> Tensor:
+        return (1 + self.WIDTH / 2 - self.signs * scores).relu()
+
+    def value(self, scores: Tensor) -> Tensor:
+        shortfall = self._shortfall(scores)
+        curved = shortfall.clamp_max(self.WIDTH)
+        return (curved * (shortfall - curved / 2) * self.weights).sum((2, 3)) / self.WIDTH
+
+    def gradient(self, scores: Tensor) -> Tensor:
+        return self._shortfall(scores).clamp_max(self.WIDTH) * (self.signs * self.weights / -self.WIDTH)

@@ -8,12 +8,15 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from brainbraid.models.proximal.designs import Design, Narrowable, Parts
-from brainbraid.models.proximal.losses import Loss
+from brainbraid.models.proximal.designs import Affine, Design, Narrowable, Parts
+from brainbraid.models.proximal.losses import Logistic, Loss
 from brainbraid.models.proximal.penalties import L1, TINY, Free, Held, Penalty
+from brainbraid.models.proximal.quadratic import Quadratic
 
 # An L1 problem with more features than this is solved on a working set.
 WIDE = 400
+# A linear problem with more rows than this, and twice as many as features, is solved on their Gram matrix.
+TALL = 3000
 # Settings x outputs that share one matrix product. More leaves less to gain from warm starts.
 STAGE = 4
 # A step size grows by at most this factor each iteration.
@@ -25,7 +28,7 @@ class Problem:
     """Minimise loss(design(parts)) + the sum of each part's penalty. Penalised parts come first."""
 
     design: Design
-    loss: Loss
+    loss: Loss | Quadratic
     penalties: Sequence[Penalty]
     # Each part's relative curvature. It may vary within a part only where the penalty is elementwise.
     curvature: Parts | None = None
@@ -60,7 +63,7 @@ def solve(problem: Problem, start: Parts, stopping: Stopping) -> Solution:
     design, penalty = problem.design, problem.penalties[0]
     if isinstance(design, Narrowable) and isinstance(penalty, L1) and start[0].shape[3] > WIDE:
         return _solve_on_working_set(problem, design, penalty, start, stopping)
-    return _descend(problem, start, stopping)
+    return _solve_whole(problem, start, stopping)
 
 
 def follow_path(
@@ -121,6 +124,15 @@ def warn_unconverged(running: Tensor, iterations: int) -> None:
         ConvergenceWarning,
         stacklevel=3,
     )
+
+
+def _solve_whole(problem: Problem, start: Parts, stopping: Stopping) -> Solution:
+    design = problem.design
+    if isinstance(design, Affine) and problem.curvature is None:
+        _, n_rows, n_features = design.features.shape
+        if n_rows > max(TALL, 2 * n_features):
+            return _solve_on_gram(problem, design, start, stopping)
+    return _descend(problem, start, stopping)
 
 
 @torch.no_grad()
@@ -202,6 +214,56 @@ def _advance(
     return following, torch.where(fits, torch.lerp(following, current, -momentum), ahead)
 
 
+def _solve_on_gram(problem: Problem, design: Affine, start: Parts, stopping: Stopping) -> Solution:
+    """A proximal Newton method, with a multiple of the features' Gram matrix for the Hessian.
+
+    The many steps that correlated features call for are then taken without the rows, which are read once a
+    round. The multiple is the curvature met in the last round (Barzilai and Borwein 1988). A member is done
+    once the quadratic's gradient proves right at its optimum. Where classes are nearly separable a few rows
+    have all the curvature, and the error fails to halve each round: plain descent then takes over.
+    """
+    loss, n_rows = problem.loss, design.features.shape[1]
+    relative = isinstance(loss, Logistic) and start[0].shape[2] > 1
+
+    def evaluate(parts: Parts) -> tuple[Tensor, Tensor, Tensor]:
+        scores, pullback = design.forward(parts)
+        slope = torch.cat(list(pullback(loss.gradient(scores))), 3)
+        return loss.value(scores) + problem.penalty(parts), slope, scores
+
+    def dot(first: Tensor, second: Tensor) -> Tensor:
+        return (first * second).sum((2, 3), keepdim=True).clamp_min(TINY)
+
+    x, (objective, slope, scores) = torch.cat(list(start), 3), evaluate(start)
+    # The first multiple is that of a small step in the scores, down the residuals.
+    residual = loss.gradient(scores)
+    nudge = 0.01 * n_rows * residual
+    scale = n_rows * dot(nudge, residual - loss.gradient(scores - nudge)) / dot(nudge, nudge)
+    history, running = [objective], torch.ones_like(objective, dtype=torch.bool)
+    tol, allowed = max(0.3, stopping.tol / 2), torch.inf
+    while running.any():
+        model = Quadratic(design.gram, x, slope, scale.clamp(1e-6, 2), relative)
+        inner = Problem(model, model, problem.penalties)
+        parts = _descend(inner, x.tensor_split([-1], 3), replace(stopping, tol=tol)).parts
+        (trial_objective, trial_slope, _), stepped = evaluate(parts), model.forward(parts)[0]
+        size = trial_slope[..., :-1].abs().amax((2, 3)).clamp_min(1e-4)
+        error = (trial_slope - model.gradient(stepped)).abs().amax((2, 3)) / size
+        accepted = running & (trial_objective <= objective)
+        running = running & (error + tol > stopping.tol)
+
+        move, bent = stepped.chunk(2, 3)
+        taken, met = accepted[..., None, None], dot(move, trial_slope - slope) / dot(move, bent)
+        scale = torch.where(taken, met, met.maximum(2 * model.scale))
+        x, slope = torch.where(taken, torch.cat(list(parts), 3), x), torch.where(taken, trial_slope, slope)
+        objective = torch.where(accepted, trial_objective, objective)
+        history.append(objective)
+        worst = float((error * running).max())
+        if not worst <= allowed:
+            rest = _descend(problem, x.tensor_split([-1], 3), stopping)
+            return Solution(rest.parts, torch.cat([torch.stack(history, 2), rest.history[..., 1:]], 2))
+        tol, allowed = max(min(tol, worst) / 4, stopping.tol / 2), min(allowed / 2, 4 * worst)
+    return Solution(x.tensor_split([-1], 3), torch.stack(history, 2))
+
+
 def _solve_on_working_set(
     problem: Problem, design: Narrowable, penalty: L1, start: Parts, stopping: Stopping
 ) -> Solution:
@@ -223,6 +285,6 @@ def _solve_on_working_set(
         where = columns[:, None, None].expand(*parts[0].shape[:3], -1)
         penalties = [L1(strength.gather(3, where)), *problem.penalties[1:]]
         narrow = replace(problem, design=design.keep(columns), penalties=penalties)
-        solution = _descend(narrow, [parts[0].gather(3, where), *parts[1:]], stopping)
+        solution = _solve_whole(narrow, [parts[0].gather(3, where), *parts[1:]], stopping)
         parts = [torch.zeros_like(parts[0]).scatter_(3, where, solution.parts[0]), *solution.parts[1:]]
         histories.append(solution.history)

@@ -6,7 +6,9 @@ from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import log_loss, roc_auc_score
 
 from brainbraid.models import AutoFusion
+from brainbraid.models.base import expand
 from brainbraid.models.dual_ridge import DualRidge
+from brainbraid.models.search import Split, encode_split
 from brainbraid.models.stacking import stack
 
 
@@ -28,11 +30,16 @@ def test_stacking_finds_the_true_weights_of_a_large_cohort_and_stays_even_in_a_s
     assert np.ptp(stack(evidence[:8], np.zeros(3), y[:8], np.ones(8))) < 0.3
 
 
-def test_dual_ridge_is_scikit_learns_ridge_classifier():
-    X, y = cohort(40, 0, noise=100)
-    ours = DualRidge(0.5, calibration=[1, 0, 0]).fit(X, y)
-    theirs = RidgeClassifier(0.5 * X.shape[1]).fit(ours.encoder_.encode(X).matrix, y)
-    np.testing.assert_allclose(ours.weights_[1] - ours.weights_[0], theirs.coef_.ravel(), atol=1e-10)
+@pytest.mark.parametrize("noise", [0, 100])
+def test_dual_ridge_is_scikit_learns_ridge_classifier_at_every_penalty(noise):
+    X, y = cohort(60, 0, noise)
+    y[::4] = 2
+    fold = encode_split(DualRidge(), Split(X[20:], y[20:], X[:20], y[:20]), np.arange(4))  # class 3 is absent
+    candidates = expand(DualRidge().default_grid())
+    for settings, ours in zip(candidates, DualRidge()._grid_logits(candidates, [fold])[0], strict=True):
+        theirs = RidgeClassifier(settings["penalty"] * X.shape[1]).fit(fold.train.blocks.matrix, y[20:])
+        expected = fold.test.matrix @ theirs.coef_.T / 2  # its targets are -1 and 1
+        np.testing.assert_allclose(ours, np.pad(expected, [(0, 0), (0, 1)]), atol=1e-4 * expected.max())
 
 
 def test_a_wide_block_of_noise_costs_little_and_gets_little_weight():

@@ -7,7 +7,7 @@ from scipy.linalg import subspace_angles
 from sklearn.cross_decomposition import CCA
 from sklearn.metrics.pairwise import rbf_kernel
 
-from brainbraid.models import CanonicalCorrelation, KernelCanonicalCorrelation, make_model
+from brainbraid.models import CanonicalCorrelation, KernelCanonicalCorrelation, make_model, margins
 from brainbraid.models.latent import LAMBDA
 from brainbraid.models.planted import planted_sources
 
@@ -102,14 +102,16 @@ def test_ridge(shape, n_classes):
 
 
 @both_class_counts
-def test_svm(n_classes):
+@pytest.mark.parametrize(("many_rows", "tolerance"), [(margins.MANY_ROWS, 1e-4), (0, 1e-2)])
+def test_svm(many_rows, tolerance, n_classes, monkeypatch):
+    monkeypatch.setattr(margins, "MANY_ROWS", many_rows)
     model, blocks, Y = fit("svm", n_classes, penalty=0.1)
 
     def objective(w, b):
-        margins = cp.multiply(2 * Y - 1, plus(blocks.matrix @ w.T, b))
-        return cp.sum(cp.pos(1 - margins)) / N + 0.1 / 2 * cp.sum_squares(w)
+        signed = cp.multiply(2 * Y - 1, plus(blocks.matrix @ w.T, b))
+        return cp.sum(cp.pos(1 - signed)) / N + 0.1 / 2 * cp.sum_squares(w)
 
-    assert_optimal(objective, model.weights_, model.intercept_)
+    assert_optimal(objective, model.weights_, model.intercept_, tolerance=tolerance)
 
 
 def test_network_mean():

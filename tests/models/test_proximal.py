@@ -6,14 +6,14 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch.overrides import TorchFunctionMode
 
-from brainbraid.models import MODELS, Lasso, make_model
+from brainbraid.models import MODELS, Lasso, make_model, margins
 from brainbraid.models.alpha_beta import MixedSources
 from brainbraid.models.dfuse import Mixture
 from brainbraid.models.imsf import PerTask
 from brainbraid.models.planted import planted_sources
 from brainbraid.models.proximal import solver
 from brainbraid.models.proximal.designs import Affine
-from brainbraid.models.proximal.losses import Logistic, SquaredHinge
+from brainbraid.models.proximal.losses import Logistic, RoundedHinge, SquaredHinge
 from brainbraid.models.proximal.penalties import (
     L1,
     Exclusive,
@@ -27,7 +27,6 @@ from brainbraid.models.proximal.penalties import (
     SquaredL2,
     TiedL2,
 )
-from brainbraid.models.registry import ESTIMATORS
 
 SHAPE = (2, 3, 4, 6)  # sets, settings, outputs, features
 MEMBERS = torch.tensor(np.repeat(np.eye(3), [1, 2, 3], axis=0))
@@ -78,7 +77,6 @@ def test_projections_are_feasible_and_nearest(seed):
 def designs(outputs):
     draw = normal(0)
     present = (draw(2, 1, 3, 8) > -0.5).double()
-    members = torch.tensor(np.repeat(np.eye(2), [3, 5], axis=0)).expand(2, 1, -1, -1)
     weights, intercept = draw(2, 3, outputs, 6), draw(2, 3, outputs, 1)
     return {
         "affine": (Affine(draw(2, 8, 6)), [weights, intercept]),
@@ -87,7 +85,7 @@ def designs(outputs):
             [weights, draw(2, 3, outputs, 2), intercept, draw(2, 3, 1, 3).softmax(3)],
         ),
         "imsf": (
-            PerTask([draw(2, 3, 6), draw(2, 5, 6)], members),
+            PerTask(draw(2, 4, 6), (draw(2, 1, 2 * outputs, 6) > 0).double()),
             [draw(2, 3, 2 * outputs, 6), draw(2, 3, outputs, 2)],
         ),
         "alpha-beta": (
@@ -98,7 +96,7 @@ def designs(outputs):
 
 
 @pytest.mark.parametrize("name", designs(1))
-@pytest.mark.parametrize("loss_type", [Logistic, SquaredHinge])
+@pytest.mark.parametrize("loss_type", [Logistic, SquaredHinge, RoundedHinge])
 @pytest.mark.parametrize("outputs", [1, 3])
 def test_gradients_match_autograd(name, loss_type, outputs):
     design, parts = designs(outputs)[name]
@@ -135,6 +133,24 @@ def test_the_working_set_finds_the_optimum_of_the_full_problem(monkeypatch):
     assert (narrow.history.diff(dim=2) <= 1e-14).all()
 
 
+@pytest.mark.parametrize("name", ["lasso", "group-max", "bilevel", "mkl"])
+@pytest.mark.parametrize(("effect", "n_classes"), [(0.2, 2), (0.2, 3), (2.0, 2)])
+def test_the_gram_matrix_leads_to_the_optimum_of_plain_descent(name, effect, n_classes, monkeypatch):
+    X, y = planted_sources(300, n_features=6, effect=effect, complete=0.7)
+    X, y = (
+        X + np.random.default_rng(1).standard_normal((300, 1)),
+        y + (np.arange(300) % 4 == 3) * (n_classes - 2),
+    )
+    model = make_model(name).set_params(penalty=0.05)
+    plain = model.fit(X, y).objective_
+    monkeypatch.setattr(solver, "TALL", 0)
+    on_gram = model.fit(X, y).objective_
+    assert on_gram[-1] == pytest.approx(plain[-1], rel=1e-5)
+    assert np.diff(on_gram).max() <= 1e-12
+    if effect < 1 and name != "bilevel":  # whose history is that of its reweightings
+        assert len(on_gram) < len(plain) / 3
+
+
 @pytest.mark.parametrize("name", ["lasso", "group-lasso", "sparse-group-lasso", "group-max", "imsf", "mkl"])
 def test_a_penalty_of_one_is_the_least_that_selects_nothing(name):
     X, y = planted_sources(120, complete=0.5)
@@ -165,11 +181,10 @@ class StrictDevice(TorchFunctionMode):
 
     def __init__(self):
         super().__init__()
-        self.fetched, self.calls = None, 0
+        self.fetched = None
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs = kwargs or {}
-        self.calls += 1
         assert function not in self.FACTORIES or "device" in kwargs, f"{function.__name__} without a device"
         assert function is not torch.Tensor.__array__, "a tensor was used as a numpy array"
         assert function is not torch.Tensor.numpy or args[0] is self.fetched, "numpy() without cpu()"
@@ -180,14 +195,22 @@ class StrictDevice(TorchFunctionMode):
         return function(*args, **kwargs)
 
 
-ON_THIS_SOLVER = [
-    name for name, entry in MODELS.items() if not ESTIMATORS[entry.estimator].startswith(("deep", "auto"))
-]
+ON_THIS_SOLVER = [name for name, entry in MODELS.items() if not entry.path.startswith(("deep.", "auto."))]
 
 
-@pytest.mark.parametrize("name", sorted(set(ON_THIS_SOLVER) - {"svm"}))
-def test_every_tensor_is_made_on_the_chosen_device(name):
-    X, y = planted_sources(60, n_features=150, complete=0.5)
-    with StrictDevice() as mode:
-        make_model(name, device="cpu").set_params(penalty=0.5).fit(X, y).predict_proba(X)
-    assert mode.calls > 100
+@pytest.mark.parametrize("name", ON_THIS_SOLVER)
+@pytest.mark.parametrize("n_features", [150, 5])
+def test_every_tensor_is_made_on_the_chosen_device(name, n_features, monkeypatch):
+    monkeypatch.setattr(solver, "TALL", 0)
+    monkeypatch.setattr(margins, "MANY_ROWS", 0)
+    X, y = planted_sources(60, n_features=n_features, complete=0.5)
+    model = make_model(name, device="cpu")
+    with StrictDevice():
+        model.set_params(**{"penalty": 0.5} if "penalty" in model.get_params() else {}).fit(
+            X, y
+        ).predict_proba(X)
+
+
+def test_the_stand_in_for_a_gpu_notices():
+    with StrictDevice(), pytest.raises(AssertionError, match="zeros without a device"):
+        torch.zeros(1)
