@@ -66,10 +66,10 @@ def as_frame(X: Any) -> pd.DataFrame:
         return pd.DataFrame(values, index=index, columns=[f"x{j}" for j in range(values.shape[1])])
     if X.columns.inferred_type != "string":
         odd = [column for column in X.columns if not isinstance(column, str)]
-        raise ValueError(f"Columns must be named 'modality:feature', but these are not text: {_few(odd)}.")
+        raise ValueError(f"Columns must be named 'modality:feature', but these are not text: {few(odd)}.")
     if not X.columns.is_unique:
         repeated = X.columns[X.columns.duplicated()].tolist()
-        raise ValueError(f"Each column needs its own name, but these are repeated: {_few(repeated)}.")
+        raise ValueError(f"Each column needs its own name, but these are repeated: {few(repeated)}.")
     return X
 
 
@@ -185,14 +185,14 @@ class BlockEncoder(BaseEstimator):
         offered = modality_columns(given)
         if not offered.keys() & self.columns_.keys():
             raise ValueError(
-                f"X has none of the model's modalities: expected {_few(list(self.columns_))}, "
-                f"found {_few(list(offered))}."
+                f"X has none of the model's modalities: expected {few(list(self.columns_))}, "
+                f"found {few(list(offered))}."
             )
         for modality, names in self.columns_.items():
             if modality in offered and (absent := [name for name in names if name not in given]):
                 raise ValueError(
                     f"Modality {modality!r} lacks {len(absent)} of the {len(names)} columns that the model "
-                    f"was fitted on: {_few(absent)}. Add them (as NaN to have them imputed), or leave the "
+                    f"was fitted on: {few(absent)}. Add them (as NaN to have them imputed), or leave the "
                     "whole modality out."
                 )
 
@@ -220,7 +220,7 @@ def _fill(values: Floats, frame: pd.DataFrame, where: Ints) -> None:
             numbers = chosen.to_numpy(dtype=np.float64, na_value=np.nan)
         except (TypeError, ValueError) as error:
             text = chosen.select_dtypes(exclude=["number", "bool"]).columns.tolist()
-            raise ValueError(f"Features must be numbers, but these columns are not: {_few(text)}.") from error
+            raise ValueError(f"Features must be numbers, but these columns are not: {few(text)}.") from error
         if np.isinf(numbers).any():
             row, column = np.argwhere(np.isinf(numbers))[0]
             raise ValueError(
@@ -233,6 +233,7 @@ def _fill(values: Floats, frame: pd.DataFrame, where: Ints) -> None:
             target[:, found], target[:, ~found] = numbers, np.nan
 
 
-def _few(names: Sequence[object], limit: int = 5) -> str:
+def few(names: Sequence[object], limit: int = 5) -> str:
+    """Quote the first names for a message."""
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
     return (", ".join(map(repr, names[:limit])) or "none") + more

@@ -52,10 +52,8 @@ class DualRidge(CalibratedClassifier):
 
     def _grid_logits(self, candidates: Sequence[Settings], folds: Sequence[Fold]) -> list[Floats]:
         penalties = [settings["penalty"] for settings in candidates]
-        return [
-            np.tensordot(_solve(fold.train, penalties), fold.test.matrix, (2, 1)).transpose(0, 2, 1)
-            for fold in folds
-        ]
+        logits = (np.tensordot(_solve(fold.train, penalties), fold.test.matrix, (2, 1)) for fold in folds)
+        return [np.asarray(own, np.float64).mT for own in logits]
 
 
 def _solve(data: Training, penalties: Sequence[float]) -> Floats:
@@ -77,7 +75,8 @@ def _conjugate_gradients(features: Tensor, targets: Tensor, ridge: Tensor) -> Te
     # Each system's residual over the weakest's, now and a step ago.
     ratio = last_ratio = torch.ones_like(duals[..., :1])
     squared = residual.square().sum(1, keepdim=True)
-    goal, last_step, momentum = TOLERANCE**2 * squared, 1.0, 0.0
+    goal = TOLERANCE**2 * squared
+    last_step, momentum = torch.ones_like(squared), torch.zeros_like(squared)
     while (squared > goal).any():
         image = direction @ features @ features.T + weakest * direction
         step = squared / (direction * image).sum(1, keepdim=True).clamp_min(TINY)

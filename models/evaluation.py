@@ -124,8 +124,8 @@ def _may_lie_below(low: Floats, high: Floats, auc: float) -> Bools:
     share, every = np.sqrt(2 * (1 - auc)), np.arange(len(low))
     n_low, n_high = (np.count_nonzero(own == own, axis=1) for own in (low, high))
     top, bottom = n_low - 1 - (share * n_low).astype(int), (share * n_high).astype(int)
-    below: Bools = low[every, top.clip(0)] < high[every, bottom.clip(max=high.shape[1] - 1)]
-    return below | (top < 0) | (bottom >= n_high)
+    below = low[every, top.clip(0)] < high[every, bottom.clip(max=high.shape[1] - 1)]
+    return np.asarray(below | (top < 0) | (bottom >= n_high))
 
 
 def permute_labels(y: Ints, groups: Ints, rng: np.random.Generator) -> Ints:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from brainbraid.models.blocks import CONFOUND, _few, as_frame, has_names, split_column
+from brainbraid.models.blocks import CONFOUND, as_frame, few, has_names, split_column
 
 _CELLS = 2**20  # copied at a time, so that no second large array is made
 
@@ -53,7 +53,7 @@ class FrameTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=No
                 raise ValueError(f"X has none of the modalities that {type(self).__name__} was fitted on.")
             if lacking := [name for name in absent if split_column(name)[0] in offered]:
                 raise ValueError(
-                    f"X lacks columns that {type(self).__name__} was fitted on: {_few(lacking)}. "
+                    f"X lacks columns that {type(self).__name__} was fitted on: {few(lacking)}. "
                     "Add them (as NaN to have them imputed), or leave the whole modality out."
                 )
         return frame
@@ -78,8 +78,8 @@ def read_columns(frame: pd.DataFrame, names: Sequence[str] | pd.Index) -> NDArra
             values[where] = numbers = chosen.to_numpy(dtype=values.dtype, na_value=np.nan).T
         except (TypeError, ValueError) as error:
             text = chosen.select_dtypes(exclude=["number", "bool"]).columns.tolist()
-            raise ValueError(f"Columns must hold numbers, but these do not: {_few(text)}.") from error
+            raise ValueError(f"Columns must hold numbers, but these do not: {few(text)}.") from error
         if (infinite := np.isinf(numbers).any(axis=1)).any():
             names = chosen.columns[infinite].tolist()
-            raise ValueError(f"Values must be finite or NaN, but these hold inf: {_few(names)}.")
+            raise ValueError(f"Values must be finite or NaN, but these hold inf: {few(names)}.")
     return values

@@ -1,7 +1,9 @@
 """FreeSurfer's measures as one more record of a visit, running recon-all first where asked."""
 
 import logging
+import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +12,6 @@ from brainbraid.pipeline.records import Record, ScanId, clear_failure, last_succ
 from brainbraid.workflows.anatomical.freesurfer import stats
 from brainbraid.workflows.anatomical.freesurfer.settings import FreeSurferSettings
 from brainbraid.workflows.fingerprint import code_version, fingerprint
-from brainbraid.workflows.products import Derivative, Product
 from brainbraid.workflows.scans import ScanError
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 KIND = "freesurfer"
-VERSION_FACT, FOLDER_FACT = "FreeSurfer version", "Folder"
+VERSION_FACT, FOLDER_FACT = stats.VERSION_FACT, stats.FOLDER_FACT
 
 
 def record_freesurfer(out: Path, participant: str, session: str | None, subject: Path) -> Record:
@@ -30,21 +31,12 @@ def record_freesurfer(out: Path, participant: str, session: str | None, subject:
     if earlier and earlier.key == key and earlier.is_whole(out) and not stats.unfinished(subject):
         clear_failure(out, scan)
         return earlier
-    try:
-        found = stats.read_stats(subject)
-    except ScanError as error:
-        log.error("%s failed: %s", scan.name, error)
-        return note_failure(out, scan, str(error))
     with tempfile.TemporaryDirectory() as folder:
-        table = Path(folder) / "measures.tsv"
-        found.measures.to_csv(table, sep="\t", na_rep="n/a", index_label="name", header=["value"])
-        metadata = {"Description": "Measures from recon-all's stats files", "Units": "mm, mm2 and mm3"}
-        product = Product(
-            derivatives=(Derivative("desc-freesurfer_morph.tsv", table, metadata, KIND),),
-            flags=tuple(found.notes),
-            facts={VERSION_FACT: found.version, FOLDER_FACT: str(subject)},
-            covariates={"etiv": found.intracranial_volume},
-        )
+        try:
+            product = stats.tabulate(subject, Path(folder))
+        except ScanError as error:
+            log.error("%s failed: %s", scan.name, error)
+            return note_failure(out, scan, str(error))
         return store(
             out,
             scan,
@@ -77,6 +69,8 @@ def reconstruct(t1w: "Acquisition", found: Path | None, settings: FreeSurferSett
     from brainbraid.workflows.anatomical.freesurfer.workflow import init_freesurfer_wf
     from brainbraid.workflows.nodes import run_workflow
 
+    # How many cores a person gets is known only here, once the memory has limited how many run at a time.
+    settings = replace(settings, threads=int(os.environ.get("OMP_NUM_THREADS", settings.threads)))
     log.info("recon-all of %s started", own.name)
     run_workflow(
         init_freesurfer_wf(scans=t1w.scans, subject_id=own.name, settings=settings), work_dir / own.name

@@ -10,7 +10,7 @@ import pandas as pd
 from brainbraid.pipeline import freesurfer
 from brainbraid.pipeline.discovery import list_participants
 from brainbraid.pipeline.discovery.filters import Query, matches
-from brainbraid.pipeline.discovery.freesurfer import find_subjects
+from brainbraid.pipeline.discovery.freesurfer import find_subjects, strangers
 from brainbraid.pipeline.errors import DataError, NoInputError
 from brainbraid.pipeline.feature_writing import write_features
 from brainbraid.pipeline.kinds import KINDS, modality_recipe, recipe_difference
@@ -71,6 +71,7 @@ def build_group(
     described = write_features(out, people, chosen, freesurfer_measures, genotypes)
 
     waiting = {label for label in folders.intersection(everyone) if not (out / f"sub-{label}").exists()}
+    unknown = strangers(subjects_dirs, {*folders, *listed, *everyone})
     failed = [record.scan.name for record in records if record.status == "failed"]
     notes = [
         f"{len(who)} {what}: {some(sorted(who))}."
@@ -79,6 +80,7 @@ def build_group(
             (waiting, "people have not been through the participant level"),
             (folders - listed if listed else (), "people have a folder but no row in the participants table"),
             (listed - folders if folders else (), "people of the participants table have no folder"),
+            (unknown, "people have a recon-all folder but are not in the cohort, and are left out"),
         )
         if who
     ]

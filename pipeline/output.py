@@ -37,7 +37,9 @@ def check_output(bids: Path, out: Path, work_dir: Path | None = None, *, whole: 
                 f"{folder} lies in the input. Choose one outside it, or {bids / 'derivatives/brainbraid'}."
             )
     # Looked for first, since a job that starts beside this one may be describing the folder just now.
-    taken = (out / _DESCRIPTION).exists() or (any(out.glob("sub-*/")) and not any(out.glob("sub-*/records")))
+    taken = (out / _DESCRIPTION).exists() or (
+        any(out.glob("sub-*/*/")) and not any(out.glob("sub-*/records"))
+    )
     if _is_ours(out):
         _require_same_cohort(bids, out, whole)
     elif taken:

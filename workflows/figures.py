@@ -64,9 +64,9 @@ def mosaic(
             tile = 0.45 * tile + 0.55 * np.stack(colours, axis=-1)
         if labels is not None:
             numbers = _cut(labels, plane, 0)
-            for label in np.unique(numbers[numbers > 0]):
-                colour = colorsys.hsv_to_rgb(label * 0.618034 % 1, 0.9 - label % 3 * 0.15, 255)
-                tile[numbers == label] = 0.55 * tile[numbers == label] + 0.45 * np.array(colour)
+            present, which = np.unique(numbers[numbers > 0], return_inverse=True)
+            tints = [colorsys.hsv_to_rgb(n * 0.618034 % 1, 0.9 - n % 3 * 0.15, 255) for n in present]
+            tile[numbers > 0] = 0.55 * tile[numbers > 0] + 0.45 * np.reshape(tints, (-1, 3))[which]
         for outline, ink in zip(outlines, _OUTLINE_COLOURS, strict=False):
             numbers = _cut(outline, plane, 0)
             tile[(numbers != np.roll(numbers, 1, 0)) | (numbers != np.roll(numbers, 1, 1))] = ink

@@ -3,13 +3,15 @@
 import dataclasses
 import hashlib
 import json
+import re
 from functools import cache, lru_cache
 from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 
-_SEPARATE = {"anatomical", "diffusion", "pet", "cohort"}
+_BUILDER = re.compile(r"\ndef init_\w+_wf\(")
+"""Marks a module or subpackage as a workflow, on which no other depends."""
 
 
 def fingerprint(*values: object) -> str:
@@ -23,12 +25,17 @@ def code_version(module: str) -> str:
     """Hash the source that a module of brainbraid may run: its layer, less the other workflows."""
     _, layer, *inner = module.split(".")
     root = Path(str(files(f"brainbraid.{layer}")))
-    others = _SEPARATE - set(inner[:1])
-    sources = [
-        path
+    parts = {
+        path: path.relative_to(root).parts[0].removesuffix(".py")
         for path in sorted([*root.rglob("*.py"), *root.rglob("resources/*")])
-        if path.is_file() and path.relative_to(root).parts[0] not in others
-    ]
+        if path.is_file()
+    }
+    workflows = {
+        part
+        for path, part in parts.items()
+        if path.suffix == ".py" and _BUILDER.search(path.read_text("utf-8"))
+    }
+    sources = [path for path, part in parts.items() if part not in workflows - set(inner[:1])]
     return fingerprint(sources, code_version("brainbraid.models") if inner[:1] == ["cohort"] else None)
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import nibabel as nib
 import numpy as np
@@ -72,7 +72,15 @@ class Image:
         """Write a NIfTI file. Floats asked to be stored as an integer ``dtype`` are scaled to fit it."""
         narrower = {"bool": np.uint8, "int64": np.int32, "float64": np.float32}
         data = self.data.astype(narrower.get(self.data.dtype.name, self.data.dtype), copy=False)
-        image = nib.Nifti1Image(data, self.affine, dtype=dtype)
+        slope = 1.0
+        if dtype is not None and data.dtype.kind == "f" and np.dtype(dtype).kind in "iu":
+            # nibabel would add an intercept, after which 0 is no longer exactly 0.
+            slope = max(float(data.max()), -float(data.min()), 1e-20) / np.iinfo(dtype).max
+            data = np.divide(data, np.float32(slope))
+            data = np.rint(data, out=data).astype(dtype)
+        image = nib.Nifti1Image(_reordered(data, "F"), self.affine, dtype=dtype)
+        if slope != 1:
+            image.header.set_slope_inter(slope, 0)
         image.set_qform(self.affine, "scanner")
         image.set_sform(self.affine, "scanner")
         image.header.set_xyzt_units("mm")
@@ -102,7 +110,8 @@ def read_header(path: Path) -> Header:
 @lru_cache(maxsize=2**16)
 def _remembered_header(path: Path, *stamp: int) -> Header:
     """Checking a cohort and planning its jobs ask for each header several times."""
-    image = nib.load(path)
+    with nib.openers.ImageOpener(path) as stream:
+        image = _open(path, stream)
     voxels = image.dataobj
     size = voxels.offset + int(np.prod(voxels.shape)) * voxels.dtype.itemsize
     return replace(_header(image, path), size=size)
@@ -113,16 +122,30 @@ def load_image(path: Path, dtype: DTypeLike | None = np.float32) -> Image:
 
     ``dtype=None`` keeps the stored type, as labels need.
     """
-    with reading(path):
-        image = nib.load(path)
+    with reading(path), nib.openers.ImageOpener(path) as stream:
+        image = _open(path, stream)
         header = _header(image, path)
-        with nib.openers.ImageOpener(path) as stream:
-            data = np.asarray(type(image).from_stream(stream.fobj).dataobj, dtype).reshape(header.shape)
-            stream.read()  # gzip checks its checksum only at the very end
-    data = np.array(data, data.dtype.newbyteorder("="), order="C")
+        data = np.asarray(image.dataobj, dtype).reshape(header.shape)
+        stream.read()  # gzip checks its checksum only at the very end
+    data = _reordered(data, "C")
     if data.dtype.kind == "f":
         data[~np.isfinite(data)] = 0
     return Image(data, header.affine)
+
+
+def _open(path: Path, stream: Any) -> Any:
+    """``nib.load`` opens a file three times to learn its format, which is nearly always NIfTI-1."""
+    usual = stream.read(348)[344:] == b"n+1\0"
+    stream.seek(0)
+    return (nib.Nifti1Image if usual else type(nib.load(path))).from_stream(stream.fobj)
+
+
+def _reordered(data: Array, order: Literal["C", "F"]) -> Array:
+    """Copy into another order and the native byte order, plane by plane, which stays in the cache."""
+    copy = np.empty(data.shape, data.dtype.newbyteorder("="), order)
+    for plane in range(data.shape[1]):
+        copy[:, plane] = data[:, plane]
+    return copy
 
 
 @contextmanager

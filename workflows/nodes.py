@@ -3,6 +3,7 @@
 import inspect
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ class _Call(SimpleInterface):
     def __init__(self, function: Callable[..., Any], outputs: Sequence[str]) -> None:
         super().__init__()
         self.function = function
+        self.origin = Path.cwd()
         self.output_names = list(outputs)
         self.error: Exception | None = None
         parameters = inspect.signature(function).parameters
@@ -48,7 +50,8 @@ class _Call(SimpleInterface):
         if self.wants_folder:
             arguments["folder"] = Path(runtime.cwd)
         try:
-            result = self.function(**arguments)
+            with chdir(self.origin):  # Nipype has entered the node's folder, where relative paths are lost.
+                result = self.function(**arguments)
         except Exception as error:
             self.error = error
             raise

@@ -16,7 +16,7 @@ from brainbraid.pipeline.discovery import (
     nearest_t1w,
 )
 from brainbraid.pipeline.discovery.files import list_folder, read_json
-from brainbraid.pipeline.discovery.freesurfer import find_subjects, subjects_dirs
+from brainbraid.pipeline.discovery.freesurfer import find_subjects, strangers, subjects_dirs
 from brainbraid.pipeline.errors import BrainbraidError, NothingMatchedError
 from brainbraid.pipeline.kinds import KINDS
 from brainbraid.pipeline.people import find_table, numbers, read_keys, read_people, some
@@ -68,6 +68,9 @@ def check(
         problems.append(
             Problem(label, None, "warning", f"sub-{label} is listed but has no folder.", "no folder")
         )
+    for label in strangers(places, {*folders, *listed}) if (folders or listed) and not asked else ():
+        message = f"sub-{label} has a recon-all folder but is not in the cohort, so it is left out."
+        problems.append(Problem(label, None, "warning", message, "not listed"))
     found: list[Acquisition] = []
     windows = defaultdict(list)
     for label in labels:

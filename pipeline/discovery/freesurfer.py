@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from brainbraid.pipeline.errors import NoInputError
@@ -53,10 +53,14 @@ def find_subjects(places: Sequence[Path], participants: Collection[str] | None =
     which has seen the person's later visits. A folder named for no visit has the session None; it
     is left out, as a within-subject template, where the person's visits have their own.
     """
-    wanted = None if participants is None else set(participants)
+    labels = set(participants or ())
+    # Most names of a large cohort are ruled out at a glance when one person is looked for.
+    hint = min(labels) if len(labels) == 1 else ""
     found: dict[Visit, list[tuple[bool, Path]]] = defaultdict(list)
     for place in places:
-        for visit, longitudinal, folder in _subjects(place, wanted):
+        for visit, longitudinal, folder in _subjects(
+            place, lambda label: participants is None or label in labels, hint
+        ):
             found[visit].append((longitudinal, folder))
     with_visits = {participant for participant, session in found if session}
     return {
@@ -64,6 +68,13 @@ def find_subjects(places: Sequence[Path], participants: Collection[str] | None =
         for visit, folders in sorted(found.items(), key=lambda item: (item[0][0], item[0][1] or ""))
         if visit[1] or visit[0] not in with_visits
     }
+
+
+def strangers(places: Sequence[Path], known: Collection[str]) -> list[str]:
+    """List the labels of those who have a recon-all folder but are not among the ``known``."""
+    labels = set(known)
+    found = (_subjects(place, lambda label: label not in labels) for place in places)
+    return sorted({participant for subjects in found for (participant, _), _, _ in subjects})
 
 
 def subject_id(participant: str, session: str | None) -> str:
@@ -75,27 +86,32 @@ def _version(place: Path) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", place.name)]
 
 
-def _folders(parent: Path) -> list[str]:
+def _folders(parent: Path, hint: str = "") -> list[str]:
     try:
         with os.scandir(parent) as entries:
-            return sorted(entry.name for entry in entries if entry.is_dir())
+            likely = (entry for entry in entries if hint in entry.name or entry.name.startswith("ses-"))
+            return sorted(entry.name for entry in likely if entry.is_dir())
     except OSError:
         return []
 
 
 def _subjects(
-    place: Path, wanted: set[str] | None, participant: str | None = None, session: str | None = None
+    place: Path,
+    wanted: Callable[[str], bool],
+    hint: str = "",
+    participant: str | None = None,
+    session: str | None = None,
 ) -> Iterator[tuple[Visit, bool, Path]]:
     """Walk ``sub-X_ses-Y``, ``sub-X/ses-Y``, ``ses-Y/sub-X`` and their kin."""
-    for name in _folders(place):
+    for name in _folders(place, hint):
         visit_folder = name.startswith("ses-") and session is None
         if visit_folder and not participant:
-            yield from _subjects(place / name, wanted, None, name.removeprefix("ses-"))
+            yield from _subjects(place / name, wanted, hint, None, name.removeprefix("ses-"))
             continue
         match = _NAME.fullmatch(f"{participant}_{name}" if visit_folder else name)
         if not match or _NOT_PEOPLE.match(name) or participant not in (None, match["participant"]):
             continue
-        if wanted is not None and match["participant"] not in wanted:
+        if not wanted(match["participant"]):
             continue
         visit = (match["participant"], match["session"] or session)
         folder = place / name
@@ -104,4 +120,4 @@ def _subjects(
             if not (folder / "base-tps").exists():
                 yield visit, bool(match["long"]), folder
         elif (visit_folder or not participant) and name.startswith(("sub-", "ses-")):
-            yield from _subjects(folder, wanted, *visit)
+            yield from _subjects(folder, wanted, hint, *visit)

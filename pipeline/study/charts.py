@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 from matplotlib import rc_context
@@ -56,7 +57,7 @@ def intervals(table: pd.DataFrame, labels: Sequence[str], leading: int = 0) -> s
 def roc(table: pd.DataFrame, labels: Mapping[str, str]) -> str:
     """Draw the curves of the first of the models that have a label."""
     figure, axes = _unit_square("False positive rate", "True positive rate")
-    lines = []
+    lines: list[Any] = []
     for name, colour in zip(labels, _CURVES, strict=False):
         curve = table.loc[table["model"] == name, ["false_positive_rate", "true_positive_rate"]]
         lines += axes.plot(*curve.to_numpy().T, colour, lw=1.1 if lines else 2.2, zorder=2 if lines else 3)

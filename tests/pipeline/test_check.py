@@ -137,6 +137,8 @@ def test_freesurfer_versions_and_unfinished_runs(bids, shared):
     unfinished, mixed = check(bids).problems
     assert (unfinished.participant, unfinished.severity) == ("03", "error")
     assert "5.3 (1), 7.4.1 (1)" in mixed.message
+    shutil.copytree(subjects / "sub-02", subjects / "sub-2")
+    assert [problem.participant for problem in check(bids).problems if problem.topic == "not listed"] == ["2"]
 
 
 def test_the_counts_of_a_full_size_cohort(shared, tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 
-from brainbraid.pipeline.discovery.freesurfer import find_subjects, recon_dir, subjects_dirs
+from brainbraid.pipeline.discovery.freesurfer import find_subjects, recon_dir, strangers, subjects_dirs
 from brainbraid.pipeline.errors import NoInputError
 
 
@@ -31,6 +31,7 @@ def test_the_usual_names(tmp_path, name, session):
     finished(tmp_path / "fsaverage")
     assert find_subjects([tmp_path]) == find_subjects([tmp_path], ["01"]) == {("01", session): folder}
     assert find_subjects([tmp_path], ["1"]) == {}
+    assert (strangers([tmp_path], ["01"]), strangers([tmp_path], ["1"])) == ([], ["01"])
 
 
 @pytest.mark.parametrize(

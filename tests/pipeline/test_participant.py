@@ -229,6 +229,14 @@ def test_stats_files_and_a_participants_table_are_enough_for_group(shared, tmp_p
     assert table.loc["sub-001", "lh_cuneus_thickness"] == float(cuneus[4])
 
 
+def test_group_names_a_recon_all_folder_that_it_leaves_out(shared, tmp_path, brainbraid):
+    for label in ("001", "1"):
+        shutil.copytree(shared / "freesurfer" / "v7.4.1" / "sub-001", tmp_path / "subjects" / f"sub-{label}")
+    (bids := tmp_path / "bids").joinpath("sub-001").mkdir(parents=True)
+    status, said = brainbraid(bids, tmp_path / "out", "group", "--fs-subjects-dir", tmp_path / "subjects")
+    assert (status, "not in the cohort, and are left out: 1." in said) == (0, True), said
+
+
 def results(out):
     """Every file's content, less the receipts, which hold dates."""
     files = [path for path in out.rglob("*") if path.is_file() and path.name != "receipt"]

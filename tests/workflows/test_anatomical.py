@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from nibabel.affines import from_matvec
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from brainbraid.workflows import atlas
@@ -63,6 +64,8 @@ def control(tmp_path_factory):
 
 def test_a_healthy_brain_gives_every_result_on_its_own_grid(control):
     assert not control.flags
+    lookup = pd.read_csv(atlas.names_file(file_of(control, "atlas_dk")), sep="\t", index_col="index")
+    assert lookup.name[17] == "Left-Hippocampus"
     assert tuple(table(control, "t1_volume").index) == atlas.REGIONS
     for modality, rows in (("t1_volume", 113), ("t1_volume_dk", 97), ("t1_thickness", 68)):
         assert (table(control, modality) > 0).sum() == rows
@@ -153,6 +156,20 @@ def test_the_thickness_of_a_shell_is_found(thickness, sulcus):
     scale = (within(12) + outer + np.random.default_rng(0).normal(0, 0.04, radius.shape)).astype(np.float32)
     tissues = Image(fractions(scale), np.diag([1, 1, 1.2, 1]))
     assert mean_thickness(tissues, np.ones(scale.shape, int), 2)[1] == pytest.approx(thickness, abs=0.3)
+
+
+def test_a_folded_cortex_is_as_thick_at_two_millimetres_as_at_one():
+    x, y, z = np.ix_(*[(np.arange(68) + 0.3) * 2 * np.pi / 68] * 3)  # one period of a gyroid, 17 mm long
+    white = np.sin(x) * np.cos(y) + np.sin(y) * np.cos(z) + np.sin(z) * np.cos(x) > 0.7
+    depth = ndimage.distance_transform_edt(~np.pad(white, 12, "wrap"), 0.25)[12:-12, 12:-12, 12:-12]
+    fine = np.tile(np.float32(white) + (depth < 2.56), (2, 2, 2))
+    found = []
+    for edge in (1, 2):
+        scale = fine.reshape([34 // edge, 4 * edge] * 3).mean(axis=(1, 3, 5))
+        tissues = Image(fractions(scale), np.diag([edge, edge, edge, 1.0]))
+        found.append(mean_thickness(tissues, np.ones(scale.shape, int), 2)[1])
+    assert found == pytest.approx([2.5, 2.5], abs=0.2)
+    assert found[1] == pytest.approx(found[0], abs=0.08)
 
 
 def test_labels_agree_with_freesurfers(shared, tmp_path):

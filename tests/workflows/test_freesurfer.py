@@ -3,12 +3,15 @@ import os
 import shutil
 import socket
 import sys
+from collections import Counter
 
 import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
 
+from brainbraid.pipeline.discovery import Acquisition
+from brainbraid.pipeline.freesurfer import reconstruct
 from brainbraid.workflows.anatomical.freesurfer.recon import recon_all
 from brainbraid.workflows.anatomical.freesurfer.settings import find_freesurfer
 from brainbraid.workflows.anatomical.freesurfer.stats import MEASURES, read_stats
@@ -32,7 +35,8 @@ for folder in ("scripts", "mri/orig", "surf"):
 running.touch()
 for number, place in enumerate([i for i, word in enumerate(words) if word == "-i"], 1):
     shutil.copy(words[place + 1], subject / f"mri/orig/{number:03d}.mgz")
-for stage, files in enumerate([[], ["mri/orig.mgz"], ["mri/norm.mgz"], ["surf/lh.sphere", "surf/rh.sphere"]]):
+stages = [[], ["mri/orig.mgz"], ["mri/norm.mgz"], ["mri/brain.mgz"], ["surf/lh.sphere", "surf/rh.sphere"]]
+for stage, files in enumerate(stages):
     for name in files:
         (subject / name).touch()
     if os.environ.get("STOP_AFTER") == str(stage):
@@ -78,20 +82,15 @@ def test_all_real_files_give_their_own_values(shared):
 
         stats = read_stats(folder.parent)
         assert f"v{stats.version}" == folder.parents[1].name
-        assert stats.measures.count() == (326 if (folder / "wmparc.stats").exists() else 256)
-        pd.testing.assert_series_equal(
-            stats.measures, pd.Series(expected).reindex(MEASURES["all"]), rtol=1e-14
-        )
+        measures = pd.Series(stats.measures)
+        assert measures.count() == (326 if (folder / "wmparc.stats").exists() else 256)
+        pd.testing.assert_series_equal(measures, pd.Series(expected).reindex(MEASURES["all"]), rtol=1e-14)
         assert stats.intracranial_volume == expected["EstimatedTotalIntraCranialVol"]
 
 
-def test_the_subset_is_volume_and_thickness(subject):
-    measures = read_stats(subject, "dk136").measures
-    assert measures.index.str.rpartition("_").get_level_values(2).value_counts().to_dict() == {
-        "volume": 68,
-        "thickness": 68,
-    }
-    assert measures.equals(read_stats(subject).measures[measures.index])
+def test_the_subset_is_volume_and_thickness():
+    assert Counter(name.rpartition("_")[2] for name in MEASURES["dk136"]) == {"volume": 68, "thickness": 68}
+    assert set(MEASURES["dk136"]) < set(MEASURES["all"])
 
 
 def test_a_missing_region_is_not_a_number_and_the_old_name_of_etiv_is_read(subject):
@@ -102,7 +101,9 @@ def test_a_missing_region_is_not_a_number_and_the_old_name_of_etiv_is_read(subje
     )
     aseg.write_text(aseg.read_text().replace("EstimatedTotalIntraCranialVol, eTIV", "IntraCranialVol, ICV"))
     stats = read_stats(subject)
-    assert set(stats.measures.index[stats.measures.isna()].str.rpartition("_").levels[0]) == {"lh_entorhinal"}
+    assert {name.rpartition("_")[0] for name, value in stats.measures.items() if np.isnan(value)} == {
+        "lh_entorhinal"
+    }
     assert "lh_entorhinal" in stats.notes[0]
     assert stats.intracranial_volume == volume
 
@@ -156,8 +157,9 @@ def test_the_program_and_licence_are_checked_first(home, tmp_path):
     (tmp_path / "bad.txt").write_text("expired")
     with pytest.raises(ValueError, match="Invalid FreeSurfer license key"):
         find_freesurfer(tmp_path, tmp_path / "bad.txt")
-    with pytest.raises(ValueError, match="spaces"):
-        find_freesurfer(tmp_path / "my study")
+    for name, cause in (("my study", "' '"), ("study-version2", "'-version'")):
+        with pytest.raises(ValueError, match=cause):
+            find_freesurfer(tmp_path / name)
     (home / "license.txt").unlink()
     with pytest.raises(ValueError, match="--fs-license-file"):
         find_freesurfer(tmp_path)
@@ -175,12 +177,14 @@ def test_the_workflow_runs_recon_all_once(settings, subject, home, tmp_path):
     assert words.count("-i") == 2
     assert words[-4:] == ["-all", "-openmp", "3", "-cw256"]
     assert (threads, license_file) == ("3", str(home / "license.txt"))
-    assert np.allclose(pd.read_csv(table.path, sep="\t")["value"], read_stats(subject).measures)
+    assert np.allclose(
+        pd.read_csv(table.path, sep="\t")["value"], list(read_stats(subject).measures.values())
+    )
 
 
 @pytest.mark.parametrize(
     ("stage", "left"),
-    [(0, ["-all"]), (1, ["-all"]), (2, ["-autorecon2", "-autorecon3"]), (3, ["-autorecon3"])],
+    [(0, ["-all"]), (2, ["-all"]), (3, ["-autorecon2", "-autorecon3"]), (4, ["-autorecon3"])],
 )
 def test_an_interrupted_run_is_resumed(settings, tmp_path, monkeypatch, stage, left):
     scans = (scan(tmp_path),)
@@ -190,6 +194,13 @@ def test_an_interrupted_run_is_resumed(settings, tmp_path, monkeypatch, stage, l
     monkeypatch.delenv("STOP_AFTER")
     assert read_stats(recon_all(scans, "sub-01", settings)).version == "7.4.1"
     assert calls(tmp_path)[1][0][4:-2] == left
+
+
+def test_recon_all_gets_the_threads_of_its_worker(settings, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "5")
+    reconstruct(Acquisition("01", None, "T1w", scans=(scan(tmp_path),)), None, settings, tmp_path / "work")
+    ((words, threads, _),) = calls(tmp_path)
+    assert words[-2:] == ["-openmp", threads] == ["-openmp", "5"]
 
 
 def test_a_half_imported_run_starts_again(settings, tmp_path):
@@ -206,9 +217,12 @@ def test_a_changed_t1w_is_redone_and_the_old_folder_kept(settings, tmp_path):
     assert len(list(settings.subjects_dir.rglob("edits"))) == 1
 
 
-def test_someone_elses_live_run_is_left_alone(settings, tmp_path):
+@pytest.mark.parametrize("first_run_ours", [False, True])
+def test_someone_elses_live_run_is_left_alone(settings, tmp_path, first_run_ours):
+    if first_run_ours:
+        recon_all((scan(tmp_path),), "sub-01", settings)
     marker = settings.subjects_dir / "sub-01/scripts/IsRunning.lh+rh"
-    marker.parent.mkdir(parents=True)
+    marker.parent.mkdir(parents=True, exist_ok=True)
     marker.write_text(f"HOST {socket.gethostname()}\nPROCESSID {os.getpid()} \n")
     with pytest.raises(ScanError, match="Another recon-all"):
         recon_all((scan(tmp_path),), "sub-01", settings)

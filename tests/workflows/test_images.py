@@ -67,6 +67,14 @@ def test_nan_and_a_fourth_axis_of_one_are_dropped(tmp_path):
     assert np.array_equal(loaded.data, VALUES * (VALUES <= 0.9))
 
 
+@pytest.mark.parametrize(("dtype", "low"), [(np.uint8, 0), (np.int16, -3)])
+def test_floats_stored_as_integers_keep_their_values_and_their_zeros(tmp_path, dtype, low):
+    data = np.where(VALUES > 0.3, VALUES + low, 0)
+    loaded = load_image(Image(data, RAS).save(tmp_path / "a.nii.gz", dtype)).data
+    assert np.allclose(loaded, data, atol=np.abs(data).max() / np.iinfo(dtype).max)
+    assert np.array_equal(loaded == 0, data == 0)
+
+
 def test_cropping_and_reordering_keep_voxels_in_their_place():
     image = Image(VALUES, np.array([[0, 0, 3.0, 5], [-1, 0, 0, 7], [0, 2, 0, -9], [0, 0, 0, 1]]))
     part = image.crop(np.s_[2:15, 3::2, :9]).canonical()

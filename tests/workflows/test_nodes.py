@@ -44,6 +44,12 @@ def test_a_step_is_redone_only_when_content_or_settings_change(tmp_path):
     assert run(path, 3)["file"].read_text() == "bbb"
 
 
+def test_a_relative_path_is_found(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("scan.txt").write_text("a")
+    assert run(Path("scan.txt"), 2)["file"].read_text() == "aa"
+
+
 def test_a_step_raises_its_own_error(tmp_path):
     (tmp_path / "scan.txt").touch()
     with pytest.raises(ScanError, match=r"^empty scan$"):

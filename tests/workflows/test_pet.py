@@ -180,8 +180,9 @@ def test_frame_weights(tmp_path, starts, durations, injection, window, weights, 
     assert np.divide(found.window, 60) == pytest.approx(minutes)
 
 
-def test_uncorrected_frames_are_corrected_for_decay(tmp_path):
-    fields = {"ImageDecayCorrected": False, "TracerRadionuclide": "11C"}
+@pytest.mark.parametrize("nuclide", ["11C", "^11^Carbon"])
+def test_uncorrected_frames_are_corrected_for_decay(tmp_path, nuclide):
+    fields = {"ImageDecayCorrected": False, "TracerRadionuclide": nuclide}
     ((early, late),) = weigh_frames(timed(tmp_path, 2, [0, 1222], [300, 300], **fields)).weights
     assert late / early == pytest.approx(2, rel=1e-3)
 

@@ -1,5 +1,8 @@
 """Finding the brain in a T1w, with the deepbet networks (Fisch et al. 2024)."""
 
+from functools import cache
+from typing import Any
+
 import numpy as np
 
 from brainbraid.workflows.images import Array, Image
@@ -22,14 +25,20 @@ def brain_mask(image: Image) -> Array:
 
 def _deepbet(values: Array) -> Array:
     import torch
-    from deepbet.bet import BrainExtraction
 
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # the last bit of a sum, and so a voxel of the mask, could vary with the count
     try:
-        network = BrainExtraction(no_gpu=True)
+        network = _network()
         return np.asarray(network.postprocess(network.run_model(values) > 0.5), bool)
     except (AssertionError, ValueError):  # how deepbet meets an empty mask
         return np.zeros(values.shape, bool)
     finally:
         torch.set_num_threads(threads)
+
+
+@cache
+def _network() -> Any:
+    from deepbet.bet import BrainExtraction
+
+    return BrainExtraction(no_gpu=True)

@@ -1,7 +1,5 @@
 """The regional tables of the built-in path: volumes on both atlases, and cortical thickness."""
 
-import csv
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +10,7 @@ from brainbraid.workflows.anatomical.thickness import mean_thickness
 from brainbraid.workflows.images import Array, Image
 from brainbraid.workflows.products import Derivative, Product
 from brainbraid.workflows.registration import Transform, coverage
+from brainbraid.workflows.tables import write_table
 
 _WHOLE = 0.95
 """A region with a smaller share in the field of view is not measured: its volume would pass for atrophy."""
@@ -45,7 +44,7 @@ def measure(found: Segmentation, grid: Image, scan: Image, to_template: Transfor
         name: str, modality: str, what: str, units: str, names: dict[int, str], values: Array
     ) -> Derivative:
         rows = ((region, values[label]) for label, region in names.items())
-        _write(folder / name, "thickness" if units == "mm" else "volume", rows)
+        write_table(folder / name, ("region", "thickness" if units == "mm" else "volume"), rows, ".3f")
         return Derivative(name, folder / name, {"Description": what, "Units": units}, modality)
 
     tables = (
@@ -70,10 +69,3 @@ def measure(found: Segmentation, grid: Image, scan: Image, to_template: Transfor
     measured = thickness[cortex][np.isfinite(thickness[cortex])]
     metrics = {"cortical_thickness": float(measured.mean())} if measured.size else {}
     return Product(tables, flags=tuple(flags), metrics=metrics)
-
-
-def _write(path: Path, column: str, rows: Iterable[tuple[str, float]]) -> None:
-    with path.open("w", newline="") as stream:
-        writer = csv.writer(stream, delimiter="\t", lineterminator="\n")
-        writer.writerow(["region", column])
-        writer.writerows((name, f"{value:.3f}" if np.isfinite(value) else "n/a") for name, value in rows)

@@ -3,14 +3,20 @@
 Integrating shares measures to a fraction of a voxel. Aganj et al. take the least integral over all lines
 through a voxel; we take it over five rays from each point of the white surface, and end a ray in the
 middle of a closed sulcus.
+
+The shares are first brought to a 1 mm grid by filling k-space. Linear interpolation between larger voxels
+would flatten thin blades of white matter and narrow sulci, and the cortex would seem thicker.
 """
 
 import numpy as np
 from nibabel.affines import apply_affine
 
 from brainbraid.workflows.images import Array, Image
-from brainbraid.workflows.registration.grids import sample, smooth
+from brainbraid.workflows.registration.grids import reimage, sample, smooth
+from brainbraid.workflows.registration.transform import resample_labels
+from brainbraid.workflows.threads import by_blocks
 
+_GRID = 1.0
 _STEP = 0.25
 _LENGTH = 9.0
 """In mm: enough to cross both banks of a closed sulcus."""
@@ -22,24 +28,27 @@ def mean_thickness(tissues: Image, parcels: Array, size: int) -> Array:
 
     ``tissues`` holds the shares of CSF, grey and white matter, and ``parcels`` labels the cortex.
     """
-    white = tissues.like(np.ascontiguousarray(tissues.data[..., 2]))
-    points, labels, areas = _white_surface(white, parcels)
-    soft = smooth(white, 0.8 * white.voxel_volume ** (1 / 3))
+    scale = reimage(tissues.like(tissues.data[..., 1] + 2 * tissues.data[..., 2]), np.full(3, _GRID))
+    parcels = resample_labels(tissues.like(parcels), scale).data
+    white = scale.like(np.clip(scale.data - 1, 0, 1))
+    grey = np.maximum(1 - np.abs(scale.data - 1), 0) * (parcels > 0)
+    points, labels = _white_surface(white, parcels)
+    soft = smooth(white, 0.8 * _GRID)
     normals = np.stack(
         [sample(soft, points - d) - sample(soft, points + d) for d in 0.5 * np.eye(3)], axis=-1
     )
-    cortex = tissues.like(np.stack([tissues.data[..., 1] * (parcels > 0), white.data], axis=-1))
-    behind = round(1.25 * white.voxel_volume ** (1 / 3) / _STEP)
+    cortex = scale.like(np.stack([grey, white.data], axis=-1))
+    behind = round(1.25 * _GRID / _STEP)
     depths = np.arange(-behind, _LENGTH / _STEP, dtype=np.float32) * _STEP
-    thickness = np.full(len(points), np.nan)
-    for direction in _fan(normals):
-        profiles = np.stack([sample(cortex, points + depth * direction) for depth in depths])
-        thickness = np.fmin(thickness, _integrate(profiles[..., 0], profiles[..., 1], behind))
-    weights = areas * np.isfinite(thickness)
-    totals = np.bincount(labels, weights, size)
-    return np.asarray(
-        np.bincount(labels, weights * np.nan_to_num(thickness), size) / np.where(totals, totals, np.nan)
-    )
+
+    def least(rays: slice) -> Array:
+        profiles = (sample(cortex, points[rays] + depths[:, None, None] * way) for way in _fan(normals[rays]))
+        return np.asarray(np.fmin.reduce([_integrate(own[..., 0], own[..., 1], behind) for own in profiles]))
+
+    thickness = by_blocks(least, len(points), 2048) if len(points) else np.empty(0)
+    found = np.isfinite(thickness)
+    counts = np.bincount(labels[found], minlength=size)
+    return np.asarray(np.bincount(labels[found], thickness[found], size) / np.where(counts, counts, np.nan))
 
 
 def _fan(normals: Array) -> list[Array]:
@@ -54,21 +63,20 @@ def _fan(normals: Array) -> list[Array]:
     return [normals, *(unit(normals + 3**-0.5 * side) for side in (first, -first, second, -second))]
 
 
-def _white_surface(white: Image, parcels: Array) -> tuple[Array, Array, Array]:
-    """Find where the white share crosses a half between two voxels: points, labels and face areas."""
+def _white_surface(white: Image, parcels: Array) -> tuple[Array, Array]:
+    """Find where the white share crosses a half between two voxels: points and their labels."""
     inside = white.data >= 0.5
-    points, labels, areas = [], [], []
+    points, labels = [], []
     for axis, step in enumerate(np.eye(3, dtype=int)):
         first = np.argwhere(np.diff(inside, axis=axis))
         a, b = white.data[tuple(first.T)], white.data[tuple((first + step).T)]
         points.append(first + ((a - 0.5) / (a - b))[:, None] * step)
         labels.append(parcels[tuple((first + (a >= 0.5)[:, None] * step).T)])
-        areas.append(np.full(len(first), 1 / white.spacing[axis]))
     label = np.concatenate(labels).astype(np.intp)
     kept = np.flatnonzero(label)
     kept = kept[:: len(kept) // _MOST_RAYS + 1]
     world = apply_affine(white.affine, np.concatenate(points)[kept]).astype(np.float32)
-    return world, label[kept], np.concatenate(areas)[kept]
+    return world, label[kept]
 
 
 def _integrate(grey: Array, white: Array, surface: int) -> Array:

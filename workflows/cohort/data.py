@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from brainbraid.workflows.cohort.snps import ChosenSnps
 
-Rows = NDArray[np.integer[Any]]
+Rows = NDArray[Any]  # whole numbers, of any width
 
 
 @dataclass(frozen=True)

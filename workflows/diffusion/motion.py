@@ -143,7 +143,8 @@ class _Lattice:
         image = frame.image
         self.frame = frame
         # Without half a voxel of smoothing, interpolation would pull estimates towards whole voxels.
-        self.sigma = np.maximum(sigma / image.spacing, 0.5)
+        # With too much across a thin slab, every point would feel its faces, and the fit would run away.
+        self.sigma = np.maximum(np.minimum(sigma / image.spacing, np.array(image.shape) / 10), 0.5)
         steps = np.maximum(np.round(distance / image.spacing), 1).astype(int)
         self.box = tuple(
             slice(1, -1, step) if n > 4 else slice(0, n, 1)

@@ -8,9 +8,9 @@ import numpy as np
 from nibabel.affines import from_matvec
 
 from brainbraid.workflows import atlas
-from brainbraid.workflows.diffusion.connectomes import read_parcellation
 from brainbraid.workflows.diffusion.masking import grow
 from brainbraid.workflows.diffusion.merging import CleanScan
+from brainbraid.workflows.diffusion.parcellations import read_parcellation
 from brainbraid.workflows.diffusion.tracking.tensors import fit_tensors
 from brainbraid.workflows.images import Array, Image, load_image
 from brainbraid.workflows.products import Derivative, Product

@@ -72,7 +72,7 @@ def _within(image: Image, to_voxels: Array, points: Array) -> tuple[Array, Array
     voxels = matrix[:3, :3] @ points
     voxels += matrix[:3, 3:]
     covered = ((voxels > -0.6) & (voxels < last + 0.6)).all(axis=0)
-    return voxels.clip(0, last, out=voxels), covered
+    return voxels.clip(0, last, out=voxels), np.asarray(covered)
 
 
 def _spline_filter(length: int) -> Array:

@@ -1,6 +1,5 @@
 """Undoing head motion between the frames of a PET scan."""
 
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +8,13 @@ import nibabel as nib
 import numpy as np
 from nibabel.affines import apply_affine
 
-from brainbraid.workflows.images import Array, Image, load_image, read_header
+from brainbraid.workflows.images import Array, Image, load_image, read_header, reading
 from brainbraid.workflows.pet.timing import weigh_frames
 from brainbraid.workflows.products import Product
 from brainbraid.workflows.registration import Transform, register, resample, smooth
 from brainbraid.workflows.registration.grids import shrink
 from brainbraid.workflows.scans import Scan, ScanError
+from brainbraid.workflows.threads import each
 
 _MUCH_MOTION = 8.0
 """Millimetres, beyond which the attenuation map no longer fits the head."""
@@ -38,23 +38,24 @@ def align_frames(
     flags = [*weighting.flags, *(note for scan in scans for note in read_header(scan.path).notes)]
     found = []
     for run, (scan, weights) in enumerate(zip(scans, weighting.weights, strict=True)):
-        for index, image in _read_frames(scan.path, weights):
-            if np.ptp(image.data) == 0:
+        indices = np.flatnonzero(weights).tolist()
+        paths = [folder / f"run{run}_frame{index}.nii" for index in indices]
+        copies = each(_set_aside, _read_frames(scan.path, indices), paths)
+        for index, path, copy in zip(indices, paths, copies, strict=True):
+            if copy is None:
                 flags.append(f"Frame {index + 1} of {scan.path.name} is empty, and was left out.")
             else:
-                found.append((weights[index], run, image.save(folder / f"run{run}_frame{index}.nii")))
+                found.append((weights[index], run, path, copy))
     if not found:
         raise ScanError(f"{scans[0].path.name} is empty in {weighting.describe()}. Convert it again.")
-    found.sort(key=lambda frame: -frame[0])
+    (weight, first_run, path, fixed), *others = sorted(found, key=lambda frame: -frame[0])
 
-    weight, first_run, path = found[0]
     frames = [Frame(path, weight, np.eye(4))]
-    fixed = _denoised(path)
     head = fixed.data > fixed.data.mean()
     bright = apply_affine(fixed.affine, np.argwhere(fixed.data > 0.4 * np.percentile(fixed.data[head], 99)))
     moved = [0.0]
-    for weight, run, path in found[1:]:
-        fit = register(fixed, _denoised(path), mask=head, initial=Transform() if run == first_run else None)
+    for weight, run, path, copy in others:
+        fit = register(fixed, copy, mask=head, initial=Transform() if run == first_run else None)
         frames.append(Frame(path, weight, fit.transform.matrix))
         if fit.flags:
             flags.append(f"A frame with {weight:.0%} of the weight may not be aligned to the others.")
@@ -90,22 +91,22 @@ def average(frames: Sequence[Frame], onto: Image, to_first: Array) -> Array:
     return np.asarray(np.divide(total, seen, out=np.full_like(total, np.nan), where=enough))
 
 
-def _denoised(path: Path) -> Image:
-    return smooth(shrink(load_image(path), 3), 2.5)
+def _set_aside(frame: Image, path: Path) -> Image | None:
+    """Store a frame, and return a small and smooth copy to align; None if it is empty."""
+    if np.ptp(frame.data) == 0:
+        return None
+    frame.save(path)
+    return smooth(shrink(frame, 3), 2.5)
 
 
-def _read_frames(path: Path, weights: Sequence[float]) -> Iterator[tuple[int, Image]]:
-    """Read the frames that count one by one: a whole dynamic scan can fill gigabytes."""
-    if len(weights) == 1:
-        yield from [(0, load_image(path))] if weights[0] else []
-        return
+def _read_frames(path: Path, indices: Sequence[int]) -> Iterator[Image]:
+    """Read frames one by one: a whole dynamic scan can fill gigabytes."""
     header = read_header(path)
-    stored = nib.load(path, keep_file_open=True).dataobj
-    for index in np.flatnonzero(weights).tolist():
-        try:
+    if len(header.shape) == 3:
+        yield from (load_image(path) for _ in indices)
+        return
+    with reading(path):
+        stored = nib.load(path, keep_file_open=True).dataobj
+        for index in indices:
             data = np.asarray(stored[:, :, :, index], np.float32).reshape(header.shape[:3])
-        except (OSError, EOFError, ValueError, zlib.error) as error:
-            raise ScanError(
-                f"{path.name} is truncated or corrupt at frame {index + 1}. Copy it again."
-            ) from error
-        yield index, Image(np.nan_to_num(data, posinf=0, neginf=0), header.affine)
+            yield Image(np.where(np.isfinite(data), data, 0), header.affine)

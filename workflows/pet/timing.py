@@ -11,7 +11,8 @@ from brainbraid.workflows.scans import Scan, ScanError
 DEFAULT_SPAN = 1800.0
 """Without a window, this many seconds at the end of the scan are averaged."""
 
-_HALF_LIVES = {"F18": 6586.2, "C11": 1221.8, "O15": 122.24, "N13": 597.9, "GA68": 4062.6}
+_HALF_LIVES = {"F18": 6586.2, "C11": 1221.8, "O15": 122.24, "N13": 597.9, "G68": 4062.6}
+"""In seconds, by the element's initial and the mass, as in ``F18``, ``18F`` and DICOM's ``^18^Fluorine``."""
 _LONGEST_FRAME = 6 * 3600
 """In seconds. A longer frame was given in milliseconds."""
 
@@ -130,9 +131,9 @@ def _decay_correction(scan: Scan, seconds: Array, notes: list[str], flags: list[
     if scan.metadata.get("ImageDecayCorrected") is not False or len(seconds) == 1:
         return np.ones(len(seconds))
     nuclide = str(scan.metadata.get("TracerRadionuclide")).upper()
-    key = "".join(filter(str.isalpha, nuclide)) + "".join(filter(str.isdigit, nuclide))
+    key = next(filter(str.isalpha, nuclide), "") + "".join(filter(str.isdigit, nuclide))
     if key not in _HALF_LIVES:
         flags.append(f"{scan.path.name} is not corrected for decay, and {nuclide} has no known half-life.")
         return np.ones(len(seconds))
-    notes.append(f"The frames of {scan.path.name} were corrected for the decay of {key}.")
+    notes.append(f"The frames of {scan.path.name} were corrected for the decay of {nuclide}.")
     return np.asarray(2 ** (seconds / _HALF_LIVES[key]))

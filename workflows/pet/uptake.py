@@ -19,6 +19,7 @@ from brainbraid.workflows.pet.settings import REFERENCES
 from brainbraid.workflows.products import Derivative, Figure, Product
 from brainbraid.workflows.registration import register, register_to_template
 from brainbraid.workflows.scans import Anatomy, ScanError
+from brainbraid.workflows.tables import write_table
 
 _DEEP = range(atlas.REGIONS.index("Left_Thalamus") + 1, atlas.CEREBELLUM[0])
 """The labels of the nuclei and the brainstem, much of which looks like white matter on a T1w."""
@@ -85,10 +86,9 @@ def measure_uptake(
     if missed := [name for name, mean in zip(atlas.REGIONS, means, strict=True) if np.isnan(mean)]:
         flags.append(f"{len(missed)} regions lie mostly outside the scan and are n/a, such as {missed[0]}.")
 
-    table = folder / "suvr.tsv"
-    cells = ("n/a" if np.isnan(mean) else f"{mean:.6g}" for mean in means)
-    rows = [("region", "suvr"), *zip(atlas.REGIONS, cells, strict=True)]
-    table.write_text("".join(f"{name}\t{cell}\n" for name, cell in rows))
+    table = write_table(
+        folder / "suvr.tsv", ("region", "suvr"), zip(atlas.REGIONS, means, strict=True), ".6g"
+    )
     image = brain.t1w.like(np.nan_to_num(ratio))
     stated = {"Units": "ratio", "Tracer": tracer, "ReferenceRegion": reference, **timing.facts}
     return Product(
@@ -102,7 +102,12 @@ def measure_uptake(
             Derivative(
                 f"space-{'T1w' if anatomy else 'MNI152NLin2009aSym'}_desc-suvr_pet.nii.gz",
                 image.save(folder / "suvr.nii.gz", np.int16),
-                {"Description": "The averaged frames over the reference region's mean.", **stated},
+                {
+                    "Description": "The averaged frames over the reference region's mean.",
+                    "SkullStripped": False,
+                    **stated,
+                }
+                | ({"SpatialReference": anatomy.t1w.name} if anatomy else {}),
             ),
         ),
         figures=_figures(brain, image, region, "T1w" if anatomy else "template", folder),
@@ -157,6 +162,7 @@ def _reference_weights(brain: _Brain, weights: Array, reference: str) -> Array:
 
 
 def _figures(brain: _Brain, ratio: Image, reference: Array, space: str, folder: Path) -> tuple[Figure, ...]:
+    outlines = (brain.mask, reference > 0.5, np.isin(brain.structures, REFERENCES["white-matter"]))
     return (
         Figure(
             f"PET on the {space}",
@@ -165,7 +171,8 @@ def _figures(brain: _Brain, ratio: Image, reference: Array, space: str, folder: 
         ),
         Figure(
             "Reference region on the PET",
-            mosaic(folder / "reference.jpg", ratio, mask=brain.mask, outlines=(brain.mask, reference > 0.5)),
-            f"Red: the brain of the {space}. Blue: the reference region.",
+            mosaic(folder / "reference.jpg", ratio, mask=brain.mask, outlines=outlines),
+            f"Red: the brain of the {space}. Blue: the reference region. Yellow: the cerebral white matter, "
+            "whose edge the uptake should follow.",
         ),
     )

@@ -1,8 +1,8 @@
 """Aligning images and moving them between grids.
 
 A :class:`Transform` maps points of the fixed image to points of the moving one, which is the direction
-that pulls the moving image onto the fixed grid. Every kernel is serial and every sample is seeded, so
-results do not depend on the run or on the number of threads.
+that pulls the moving image onto the fixed grid. No sum is split between threads and every sample is
+seeded, so results do not depend on the run or on the number of threads.
 """
 
 from importlib import import_module

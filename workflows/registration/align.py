@@ -41,7 +41,8 @@ def register(
 ) -> Registration:
     """Align two 3D images of any contrasts.
 
-    ``mask`` marks the brain on the fixed grid; without it, all that is brighter than the mean counts.
+    ``mask`` marks the brain on the fixed grid; without it, all that is brighter than the mean counts,
+    and scalp and neck can then leave an echo-planar slab a millimetre or two off.
     Without ``initial``, the headers need only agree on the axes to within about 45 degrees.
     """
     mask = fixed.data > fixed.data.mean() if mask is None else mask > 0

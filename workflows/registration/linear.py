@@ -160,7 +160,7 @@ def _linear_part(parameters: Array) -> tuple[Array, Array]:
     return size * turn, size * slopes
 
 
-@njit(cache=True, fastmath=True)
+@njit(cache=True, fastmath=True, nogil=True)
 def _information(
     points: Array, fixed_bins: Array, moving: Array, m: Array, bins: int, slope: bool
 ) -> tuple[float, float, Array]:
@@ -173,8 +173,8 @@ def _information(
         x = m[0, 0] * u + m[0, 1] * v + m[0, 2] * w + m[0, 3]
         y = m[1, 0] * u + m[1, 1] * v + m[1, 2] * w + m[1, 3]
         z = m[2, 0] * u + m[2, 1] * v + m[2, 2] * w + m[2, 3]
-        inside = 0 <= x <= nx - 1 and 0 <= y <= ny - 1 and 0 <= z <= nz - 1
-        if not (inside or slope):
+        in_x, in_y, in_z = 0 <= x <= nx - 1, 0 <= y <= ny - 1, 0 <= z <= nz - 1
+        if not (slope or (in_x and in_y and in_z)):
             continue
         x, y, z = min(max(x, 0.0), nx - 1.001), min(max(y, 0.0), ny - 1.001), min(max(z, 0.0), nz - 1.001)
         i, j, k = int(x), int(y), int(z)
@@ -190,8 +190,8 @@ def _information(
                 along_y += (2 * b - 1) * wx * edge
                 along_z += wx * wy * rise
         value = max(value, 1.0)
-        if inside:
-            seen[n, 0], seen[n, 1], seen[n, 2], seen[n, 3] = along_x, along_y, along_z, value
+        # Beyond a face the value still changes along that face.
+        seen[n, 0], seen[n, 1], seen[n, 2], seen[n, 3] = in_x * along_x, in_y * along_y, in_z * along_z, value
         row, column = fixed_bins[n], int(value)
         t = value - column  # spread over four bins by a cubic B-spline
         joint[row, column - 1] += (1 - t) * (1 - t) * (1 - t) / 6

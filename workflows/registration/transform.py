@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from nibabel.affines import apply_affine
+from nibabel.affines import apply_affine, from_matvec
 
 from brainbraid.workflows.images import Array, Image
 from brainbraid.workflows.registration.grids import pull, sample, shrink
@@ -70,7 +70,10 @@ def resample(
     """
     transform = transform or Transform()
     to_voxels = np.linalg.inv(image.affine) @ transform.matrix
-    shift = None if transform.warp is None else resample(transform.warp, onto, extend=True).data
+    warp = transform.warp
+    if warp is not None and not (warp.shape == onto.shape and np.array_equal(warp.affine, onto.affine)):
+        warp = resample(warp, onto, extend=True)
+    shift = None if warp is None else warp.data
     matrix = to_voxels @ onto.affine
     return onto.like(pull(image.data, onto.shape, matrix, shift, to_voxels, nearest=nearest, extend=extend))
 
@@ -82,7 +85,9 @@ def resample_labels(labels: Image, onto: Image, transform: Transform | None = No
 
 def field_of_view(scan: Image, onto: Image, transform: Transform | None = None) -> Array:
     """Mark the voxels of ``onto`` that ``scan`` covers, with ``transform`` as in :func:`resample`."""
-    return resample_labels(scan.like(np.ones(scan.shape, bool)), onto, transform).data
+    size = np.array(scan.shape)
+    one_voxel = Image(np.ones((1, 1, 1), bool), scan.affine @ from_matvec(np.diag(size), (size - 1) / 2))
+    return resample_labels(one_voxel, onto, transform).data
 
 
 def coverage(labels: Image, scan: Image, transform: Transform | None = None) -> Array:

@@ -9,8 +9,8 @@ from sklearn.metrics import average_precision_score
 
 from brainbraid.workflows.atlas import REGIONS
 from brainbraid.workflows.diffusion import build_connectomes
-from brainbraid.workflows.diffusion.connectomes import read_parcellation
 from brainbraid.workflows.diffusion.gradients import write_gradients
+from brainbraid.workflows.diffusion.parcellations import read_parcellation
 from brainbraid.workflows.diffusion.tracking.edges import Parcellation
 from brainbraid.workflows.images import Image
 from brainbraid.workflows.scans import ScanError

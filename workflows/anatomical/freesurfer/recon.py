@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from brainbraid.workflows.anatomical.freesurfer.settings import FreeSurferSettings
+from brainbraid.workflows.anatomical.freesurfer.settings import UNUSABLE, FreeSurferSettings
 from brainbraid.workflows.anatomical.freesurfer.stats import unfinished
 from brainbraid.workflows.fingerprint import fingerprint
 from brainbraid.workflows.images import read_header
@@ -27,9 +27,10 @@ def recon_all(scans: tuple[Scan, ...], subject_id: str, settings: FreeSurferSett
     A folder that must be begun again, as when the T1w has changed, is set aside and never deleted:
     it may hold manual edits.
     """
-    if not re.fullmatch(r"[\w+.-]+", subject_id, re.ASCII):
+    if not re.fullmatch(r"[\w+.-]+", subject_id, re.ASCII) or UNUSABLE.search(subject_id):
         raise ScanError(
-            f"recon-all cannot take the name {subject_id!r}. Use only letters and digits in labels."
+            f"recon-all cannot take the name {subject_id!r}. Use labels of letters and digits that begin "
+            "with neither help nor version."
         )
     subject = settings.subjects_dir / subject_id
     ours = settings.subjects_dir / ".brainbraid" / subject_id
@@ -43,11 +44,11 @@ def recon_all(scans: tuple[Scan, ...], subject_id: str, settings: FreeSurferSett
 
     with (ours / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        record, digest = ours / "inputs", fingerprint(runs)
+        record, started, digest = ours / "inputs", ours / "started", fingerprint(runs)
         changed = record.exists() and record.read_text() != digest
         if not changed and not unfinished(subject):
             return subject
-        _clear_dead_run(subject, started_by_us=record.exists())
+        _clear_dead_run(subject, started_by_us=started.exists())
         if subject.exists() and (changed or not _imported(subject, len(runs) if record.exists() else 1)):
             subject.rename(ours / f"replaced-{time.time_ns()}")
 
@@ -59,6 +60,7 @@ def recon_all(scans: tuple[Scan, ...], subject_id: str, settings: FreeSurferSett
         if extent.max() > 256.01:
             command.append("-cw256")
         log = ours / "recon-all.out"
+        started.touch()
         with log.open("w") as stream:
             # recon-all inherits the lock, and so holds it even if this process is killed.
             status = subprocess.call(
@@ -69,9 +71,11 @@ def recon_all(scans: tuple[Scan, ...], subject_id: str, settings: FreeSurferSett
                 env=settings.environment(),
                 pass_fds=[lock.fileno()],
             )
+        if not any(subject.glob("scripts/IsRunning.*")):
+            started.unlink()  # A later marker is someone else's, who may be rerunning after manual edits.
     if status:
         lines = log.read_text(errors="replace").strip().splitlines()
-        cause = next((line for line in reversed(lines) if "ERROR:" in line), " ".join(lines[-2:]))
+        cause = next((line for line in reversed(lines) if re.search("ERROR[:!]", line)), " ".join(lines[-2:]))
         raise ScanError(f"recon-all failed with status {status} ({cause.strip()}). Its output is in {log}.")
     return subject
 
@@ -103,7 +107,7 @@ def _stages_left(subject: Path) -> list[str]:
     """A stage counts as done only when the next has left a file, so no half-written one is trusted."""
     if all((subject / "surf" / f"{side}.sphere").exists() for side in ("lh", "rh")):
         return ["-autorecon3"]
-    if (subject / "mri" / "norm.mgz").exists():
+    if (subject / "mri" / "brain.mgz").exists():
         return ["-autorecon2", "-autorecon3"]
     return ["-all"]
 

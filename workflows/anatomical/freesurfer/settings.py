@@ -1,11 +1,15 @@
 """Where FreeSurfer and its licence are, and whether they work."""
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+
+UNUSABLE = re.compile(r"[\s*?\[\]{}]|-help|-version")
+"""recon-all is a C shell script, and looks for those two flags anywhere in the text of its arguments."""
 
 
 @dataclass(frozen=True)
@@ -52,9 +56,10 @@ def find_freesurfer(
             "https://surfer.nmr.mgh.harvard.edu/registration.html and give the file with --fs-license-file."
         )
     subjects_dir = subjects_dir.resolve()
-    if any(letter.isspace() or letter in "*?[]{}" for letter in str(subjects_dir)):
+    if found_there := UNUSABLE.search(str(subjects_dir)):
         raise ValueError(
-            f"recon-all cannot work in a path with spaces or wildcards, and {subjects_dir} has some. "
+            f"recon-all cannot work in a path with spaces, wildcards, -help or -version, and {subjects_dir} "
+            f"has {found_there[0]!r}. "
             "Give another with --fs-subjects-dir."
         )
     settings = FreeSurferSettings(program, home, usable[0].absolute(), subjects_dir, threads)

@@ -4,17 +4,14 @@ import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
-
-import pandas as pd
 
 from brainbraid.workflows.atlas import DK_CORTEX
 from brainbraid.workflows.products import Derivative, Product
 from brainbraid.workflows.scans import ScanError
-
-Subset = Literal["all", "dk136"]
+from brainbraid.workflows.tables import write_table
 
 INTRACRANIAL_VOLUME = "EstimatedTotalIntraCranialVol"
+VERSION_FACT, FOLDER_FACT = "FreeSurfer version", "Folder"
 
 _REGIONS = [name.removeprefix("ctx-").replace("-", "_") for name in DK_CORTEX.values()]
 _CORTICAL_COLUMNS = {"volume": "GrayVol", "thickness": "ThickAvg", "area": "SurfArea"}
@@ -59,7 +56,7 @@ _RELEASES = {"1.75.2.9": "5.3", "1.121": "6.0"}
 class Stats:
     """What recon-all measured at one visit."""
 
-    measures: pd.Series
+    measures: dict[str, float]
     """In mm, mm2 or mm3, with NaN for what the files lack."""
     intracranial_volume: float
     version: str
@@ -84,7 +81,7 @@ def unfinished(subject: Path) -> str | None:
     return None
 
 
-def read_stats(subject: Path, subset: Subset = "all") -> Stats:
+def read_stats(subject: Path) -> Stats:
     """Read one recon-all folder. Raises :class:`ScanError` if it is unfinished or damaged."""
     if reason := unfinished(subject):
         raise ScanError(reason)
@@ -92,7 +89,7 @@ def read_stats(subject: Path, subset: Subset = "all") -> Stats:
     aseg = _read(folder / "aseg.stats", ("Volume_mm3",))
     segments = dict(aseg.rows)
     has_white_matter = (folder / "wmparc.stats").is_file()
-    if has_white_matter and subset == "all":
+    if has_white_matter:
         segments = _read(folder / "wmparc.stats", ("Volume_mm3",)).rows | segments
     values = aseg.totals | {name: float(row["Volume_mm3"]) for name, row in segments.items()}
     for side in ("lh", "rh"):
@@ -103,24 +100,23 @@ def read_stats(subject: Path, subset: Subset = "all") -> Stats:
                     f"{side}_{region}_{name}": float(row[key]) for name, key in _CORTICAL_COLUMNS.items()
                 }
 
-    names = MEASURES[subset]
+    names = MEASURES["all"]
     absent = [name for name in names if name not in values]
     notes = []
-    if not has_white_matter and subset == "all":
+    if not has_white_matter:
         notes.append("There is no wmparc.stats, so the regional white-matter volumes are n/a.")
         absent = [name for name in absent if name not in _WHITE_MATTER]
     if absent:
         listed = ", ".join(absent[:6]) + (", ..." if len(absent) > 6 else "")
         notes.append(f"{len(absent)} measures are not in the stats files, and are n/a: {listed}")
-    measures = pd.Series([values.get(name, math.nan) for name in names], index=names)
+    measures = {name: values.get(name, math.nan) for name in names}
     return Stats(measures, values.get(INTRACRANIAL_VOLUME, math.nan), _version(aseg), tuple(notes))
 
 
 def tabulate(subject: Path, folder: Path) -> Product:
     """Write the measures of a finished recon-all folder."""
     stats = read_stats(subject)
-    path = folder / "measures.tsv"
-    stats.measures.rename_axis("name").rename("value").to_csv(path, sep="\t", na_rep="n/a")
+    path = write_table(folder / "measures.tsv", ("name", "value"), stats.measures.items())
     metadata = {
         "Description": "Cortical area, thickness and volume, and other volumes, as recon-all measured them.",
         "Units": "mm (thickness), mm2 (area), mm3 (all others)",
@@ -129,7 +125,7 @@ def tabulate(subject: Path, folder: Path) -> Product:
     return Product(
         derivatives=(Derivative("desc-freesurfer_morph.tsv", path, metadata, modality="freesurfer"),),
         flags=stats.notes,
-        facts={"FreeSurfer version": stats.version, "Folder": str(subject)},
+        facts={VERSION_FACT: stats.version, FOLDER_FACT: str(subject)},
         covariates={"etiv": stats.intracranial_volume},
     )
 

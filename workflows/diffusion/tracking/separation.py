@@ -54,7 +54,8 @@ def separate_peaks(shell: Shell, response: Array, noise: float) -> Array:
             overlaps = residuals.T @ candidates.T
             best = overlaps.argmax(axis=1)
             weight = np.maximum(overlaps[np.arange(len(best)), best] / lengths[best], 1e-4)
-            parameters = np.vstack([parameters, small_sphere.vertices[best].T * np.sqrt(weight)], dtype=f32)
+            lobe = small_sphere.vertices.T.take(best, axis=1) * np.sqrt(weight)
+            parameters = np.vstack([parameters, lobe], dtype=f32)
             before = (residuals**2).sum(axis=0)
             parameters, residuals = _fit(directions, shape, signal.take(voxels, axis=1), parameters, rounds)
 

@@ -31,7 +31,9 @@ _POOL = 1 << 15
 # Rows of a block's state. Stick k has its fraction in row _STICK + 4 k and its direction in the next three.
 _DECAY, _MISFIT, _POWER, _STICK = 0, 1, 2, 3
 # Rows of its working space.
-_BALL, _SIGNAL, _OVERLAP, _PRIOR, _WIDTH, _SHEAR = range(6)
+_PRIOR, _WIDTH, _SHEAR = range(3)
+# Rows of the sums over volumes, which are followed by four for each stick.
+_BALL, _RESIDUAL, _OVERLAP, _LENGTH, _SCALED = range(5)
 
 f32 = np.float32
 
@@ -48,6 +50,8 @@ class _Block(NamedTuple):
     state: Array
     trial: Array
     work: Array
+    sums: Array
+    """Flat, so that its rows are a constant apart and the compiler can see that they do not overlap."""
 
 
 class _Deviates(NamedTuple):
@@ -83,10 +87,8 @@ def sample_sticks(
         attenuation = np.ascontiguousarray(shell.attenuation[rows].T)
         floor = len(directions) * ((hidden_noise / shell.reference[rows]) ** 2 + 0.002**2)
         state = _first_state(attenuation, start[rows])
-        work = np.zeros((6, _LANES), f32)
-        chains = _Block(
-            directions, attenuation, f32(references), floor.astype(f32), state, state.copy(), work
-        )
+        room = state.copy(), np.zeros((3, _LANES), f32), np.zeros((_SCALED + len(state)) * _LANES, f32)
+        chains = _Block(directions, attenuation, f32(references), floor.astype(f32), state, *room)
         samples = np.empty((SAMPLES, len(state) - _STICK, _LANES), f32)
         _run(chains, deviates, streams[block.start], samples)
         packed = np.rint(127 * samples).astype(np.int8).transpose(2, 0, 1)
@@ -111,9 +113,8 @@ def _first_state(attenuation: Array, start: Array) -> Array:
 
 @inline
 def _decayed(x: np.float32) -> np.float32:
-    """exp(-x) up to x = 12, to 1e-5, in arithmetic that runs on vectors."""
-    x = x * f32(-1 / 16)
-    y = f32(1) + x * (f32(1) + x * (f32(1 / 2) + x * (f32(1 / 6) + x * f32(1 / 24))))
+    """exp(-16 x) up to 16 x = 12, to 1e-5, in arithmetic that runs on vectors."""
+    y = f32(1) + x * (f32(-1) + x * (f32(1 / 2) + x * (f32(-1 / 6) + x * f32(1 / 24))))
     y *= y
     y *= y
     y *= y
@@ -129,40 +130,61 @@ def _log_ratio(a: np.float32, b: np.float32) -> np.float32:
 
 
 @inline
+def _at(row: int, lane: int) -> np.uint64:
+    return np.uint64(row * _LANES + lane)
+
+
+@inline
+def _add_volumes(block: _Block, sticks: int) -> None:
+    """Sum over the volumes. Nearly all time goes here; given a constant ``sticks``, it is one vector loop."""
+    sums, directions = block.sums, block.directions
+    for volume in range(len(directions)):
+        gx, gy, gz = directions[volume, 0], directions[volume, 1], directions[volume, 2]
+        for lane in range(_LANES):
+            predicted = sums[_at(_BALL, lane)]
+            for stick in range(sticks):
+                row = _SCALED + 4 * stick
+                x, y, z = sums[_at(row + 1, lane)], sums[_at(row + 2, lane)], sums[_at(row + 3, lane)]
+                along = gx * x + gy * y + gz * z
+                predicted += sums[_at(row, lane)] * _decayed(along * along)
+            residual = block.attenuation[volume, lane] - predicted
+            sums[_at(_RESIDUAL, lane)] += residual * residual
+            sums[_at(_OVERLAP, lane)] += residual * predicted
+            sums[_at(_LENGTH, lane)] += predicted * predicted
+
+
+@inline
 def _evaluate(block: _Block) -> None:
     """Give the trial its least squared misfit over S0, and the squared length of its prediction."""
-    trial, work, directions = block.trial, block.work, block.directions
-    decay, misfit, power = trial[_DECAY], trial[_MISFIT], trial[_POWER]
-    ball, signal, overlap = work[_BALL], work[_SIGNAL], work[_OVERLAP]
+    trial, sums, prior = block.trial, block.sums, block.work[_PRIOR]
+    decay, sticks = trial[_DECAY], (len(trial) - _STICK) // 4
+    ball, residual, overlap, length = sums, sums[_LANES:], sums[2 * _LANES :], sums[3 * _LANES :]
     for lane in range(_LANES):
-        ball[lane], misfit[lane], overlap[lane], power[lane] = 1, 0, 0, block.references
-    for row in range(_STICK, len(trial), 4):
+        ball[lane], residual[lane], overlap[lane], length[lane] = 1, 0, 0, block.references
+    for stick in range(sticks):
+        own, scaled = trial[_STICK + 4 * stick :], sums[(_SCALED + 4 * stick) * _LANES :]
         for lane in range(_LANES):
-            ball[lane] -= trial[row, lane]
+            ball[lane] -= own[0, lane]
+            scaled[lane] = own[0, lane]
+        for axis in range(1, 4):
+            for lane in range(_LANES):
+                scaled[_at(axis, lane)] = own[axis, lane] * f32(0.25) * np.sqrt(decay[lane])
     for lane in range(_LANES):
         allowed = (
             (ball[lane] >= 0) & (decay[lane] >= f32(DECAY_RANGE[0])) & (decay[lane] <= f32(DECAY_RANGE[1]))
         )
-        work[_PRIOR, lane] = work[_PRIOR, lane] if allowed else f32(0)
-        ball[lane] *= _decayed(decay[lane])
-        signal[lane] = ball[lane]
-    for volume in range(len(directions)):
-        gx, gy, gz = directions[volume, 0], directions[volume, 1], directions[volume, 2]
-        for row in range(_STICK, len(trial), 4):
-            fraction, x, y, z = trial[row], trial[row + 1], trial[row + 2], trial[row + 3]
-            for lane in range(_LANES):
-                cosine = gx * x[lane] + gy * y[lane] + gz * z[lane]
-                signal[lane] += fraction[lane] * _decayed(decay[lane] * cosine * cosine)
-        measured = block.attenuation[volume]
-        for lane in range(_LANES):
-            predicted = signal[lane]
-            residual = measured[lane] - predicted
-            misfit[lane] += residual * residual
-            overlap[lane] += residual * predicted
-            power[lane] += predicted * predicted
-            signal[lane] = ball[lane]
+        prior[lane] = prior[lane] if allowed else f32(0)
+        ball[lane] *= _decayed(decay[lane] * f32(1 / 16))
+    if sticks == 1:
+        _add_volumes(block, 1)
+    elif sticks == 2:
+        _add_volumes(block, 2)
+    else:
+        _add_volumes(block, 3)
+    misfit, power = trial[_MISFIT], trial[_POWER]
     for lane in range(_LANES):
-        misfit[lane] += block.floor[lane] - overlap[lane] * overlap[lane] / power[lane]
+        misfit[lane] = residual[lane] + block.floor[lane] - overlap[lane] * overlap[lane] / length[lane]
+        power[lane] = length[lane]
 
 
 @inline
