@@ -21,8 +21,7 @@ else
 # The simulated scans are small, so fewer seeds do.
 BIDS = build/simulated
 TARGET = diagnosis
-RUN_OPTIONS ?= --trackers tensorfact pico --seeds 20000 --models auto cdmf \
-    --genotypes $(BIDS)/sourcedata/genotypes/genotypes.bed
+RUN_OPTIONS ?= --seeds 20000 --models auto cdmf --genotypes $(BIDS)/sourcedata/genotypes/genotypes.bed
 run: build/simulated
 endif
 
@@ -50,12 +49,10 @@ lint: install build/typing/brainbraid
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile
 
-# Each prints a table. A peer that is not installed is named and left out.
-BENCHMARKS ?= stability tracking anatomical diffusion sparse deep gpu genetics study scale
-
+# One table. PARTS names modules of benchmarks/peers; a peer that is not installed is shown as absent.
 bench: install
 	$(BIN)/pip install --quiet -e '.[bench]'
-	for name in $(BENCHMARKS); do echo; echo "## $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
+	$(BIN)/python -m benchmarks peers $(PARTS)
 
 # The image. docs/cluster.md describes the variables.
 .PHONY: image sif lock descriptor

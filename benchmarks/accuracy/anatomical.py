@@ -50,7 +50,7 @@ def against_freesurfer(subject: Path) -> Rows:
         labels = load_image(files[ANATOMY_FILES["atlas_dk"]], None).data
         volume, thickness = column(files["t1_volume_dk"]), column(files["t1_thickness"])
     truth = load_image(subject / "mri" / "aparc+aseg.mgz", None).data
-    theirs = read_stats(subject).measures
+    theirs = pd.Series(read_stats(subject).measures)
     cortex, nuclei = list(atlas.DK_CORTEX.values()), [atlas.DK_REGIONS[number] for number in NUCLEI]
     stems = [name.removeprefix("ctx-").replace("-", "_") for name in cortex]
     rows = {

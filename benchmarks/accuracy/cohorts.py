@@ -4,15 +4,16 @@ Options that this script does not know, such as ``--folds 3``, go to ``fit``.
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from benchmarks.timing import brainbraid
 from brainbraid.models import MODELS
+from brainbraid.pipeline.features import read_features
 
 TARGETS = {
     "abide1_freesurfer": "diagnosis",
@@ -30,11 +31,16 @@ NETWORK_MODELS = {"dfuse", "network-mean"}
 WITH_NETWORKS = {"abide1_freesurfer", "als_tractometry", "aomic_piop2", "mice_connectomes", "oasis1_dementia"}
 
 
+def read_cohort(data: Path, name: str) -> tuple[pd.DataFrame, np.ndarray]:
+    """The features and labels of a cohort of ``TARGETS``."""
+    cohort = read_features(data / "cohorts" / name)
+    return cohort.X, cohort.people[TARGETS[name]].to_numpy()
+
+
 def fit(features: Path, study: Path, models: Sequence[str], options: Sequence[str]) -> pd.DataFrame:
     models = [name for name in models if features.name in WITH_NETWORKS or name not in NETWORK_MODELS]
-    command = [Path(sys.executable).with_name("brainbraid"), "fit", features, study, "--models", *models]
-    command += ["--target", TARGETS[features.name], "--confounds", "none", *options]
-    subprocess.run(command, check=True, stdout=sys.stderr)
+    plain = "--target", TARGETS[features.name], "--confounds", "none"
+    brainbraid("fit", features, study, "--models", *models, *plain, *options)
     return pd.read_csv(study / "scores.tsv", sep="\t", index_col="model")
 
 

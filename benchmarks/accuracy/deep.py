@@ -10,6 +10,7 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
 
+from benchmarks.accuracy.cohorts import read_cohort
 from brainbraid.models import make_model
 from brainbraid.models.deep import generators
 
@@ -57,16 +58,6 @@ def bottleneck(draws: range, data: Path) -> None:
     show(f"Information bottleneck: test error, {len(draws)} draws", rows)
 
 
-def read_cohort(data: Path, name: str, target: str) -> tuple[pd.DataFrame, np.ndarray]:
-    folder = data / "cohorts" / name
-    tables = {
-        p.name.split(".")[0]: pd.read_csv(p, sep="\t", index_col=0) for p in sorted(folder.glob("*.tsv*"))
-    }
-    y = tables.pop("participants")[target]
-    X = pd.concat([table.add_prefix(f"{stem}:") for stem, table in tables.items()], axis=1)
-    return X.loc[y.index], y.to_numpy()
-
-
 def against_complete(name: str, cohort: Callable[[int], tuple], draws: range) -> dict[str, object]:
     """Train with 20% of people complete, the others lacking one half of the modalities; test on complete."""
     scores = []
@@ -99,7 +90,7 @@ def distillation(draws: range, data: Path) -> None:
         for k, some in ((2, draws), (5, draws[: max(2, len(draws) // 2)]))
     ]
     if (data / "cohorts" / "uci_mfeat").is_dir():
-        cohort = read_cohort(data, "uci_mfeat", "digit")
+        cohort = read_cohort(data, "uci_mfeat")
         rows.append(against_complete("uci_mfeat", lambda _: cohort, draws[: max(2, len(draws) // 4)]))
     else:
         print(f"\nuci_mfeat is not in {data}")

@@ -1,4 +1,4 @@
-"""Whole studies: that noise scores chance, what missing modalities cost, new sites, and time and memory."""
+"""Whole studies: that noise scores chance, what missing modalities cost, and new sites."""
 
 import argparse
 import shutil
@@ -10,16 +10,15 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.feature_folders import EDGES, write_cohort
 from benchmarks.timing import brainbraid
 from brainbraid.models import make_model
 from brainbraid.models.blocks import modality_columns
 from brainbraid.models.folds import deal_people
 from brainbraid.pipeline.features import read_features
-from brainbraid.pipeline.tables import write_rows, write_table
-from brainbraid.workflows.atlas import REGIONS
+from brainbraid.pipeline.tables import write_table
 
 Rows = Iterator[tuple[str, str]]
-EDGES = [f"{REGIONS[i]}--{REGIONS[j]}" for i, j in zip(*np.triu_indices(len(REGIONS), 1), strict=True)]
 DRAWS = 20
 PLAIN = ("--target", "diagnosis", "--confounds", "none")
 
@@ -39,7 +38,7 @@ def noise(cohorts: Path, work: Path) -> Rows:
     """6,328 features of pure noise, alone and beside ad_csf's modalities."""
     aucs = []
     for draw in range(DRAWS):
-        _write_cohort(work / "noise", 200, {"noise": EDGES}, effect=0, seed=draw)
+        write_cohort(work / "noise", 200, {"noise": EDGES}, effect=0, seed=draw)
         brainbraid("fit", work / "noise", work / "study", *PLAIN, "--subsamples", 100, "--inner-folds", 3)
         aucs.append(_read(work / "study/scores.tsv").set_index("model").auc)
     for model, values in pd.DataFrame(aucs)[["auto", "ridge"]].items():
@@ -98,44 +97,6 @@ def sites(cohorts: Path, work: Path) -> Rows:
         yield f"`auto`, {name}", f"{row.auc:.3f} ({row.auc_low:.3f} to {row.auc_high:.3f}; {row.n} people)"
 
 
-def speed(cohorts: Path, work: Path) -> Rows:
-    """Default studies, from the command's start to its report."""
-    yield (
-        "Default study of ad_csf",
-        str(brainbraid("fit", cohorts / "ad_csf", work / "small", "--target", "diagnosis")),
-    )
-    _write_cohort(work / "networks", 124, {f"connectome_{j}": EDGES for j in range(9)}, effect=0.8, seed=0)
-    cost = brainbraid("fit", work / "networks", work / "dfuse", *PLAIN, "--models", "dfuse", "--folds", 10)
-    yield "`dfuse`, 10 folds, 124 people with 9 x 6,328 features, selection and baselines included", str(cost)
-    tables = {"freesurfer": [f"measure_{j}" for j in range(333)], "pet": list(REGIONS)}
-    _write_cohort(
-        work / "large", 1000, tables | {f"connectome_{j}": EDGES for j in range(9)}, effect=0.3, seed=0
-    )
-    cost = brainbraid("fit", work / "large", work / "study", "--target", "diagnosis")
-    yield "Default study of 1,000 people with 333 + 9 x 6,328 + 113 features", str(cost)
-
-
-def _write_cohort(folder: Path, n: int, tables: dict[str, list[str]], effect: float, seed: int) -> None:
-    """Normal features, ten of each table shifted in patients. The networks share half their variance."""
-    rng, y = np.random.default_rng(seed), np.arange(n) % 2
-    keys = pd.DataFrame({"participant_id": [f"sub-{number:04d}" for number in range(n)]})
-    about = {
-        "age": rng.normal(70, 6, n),
-        "sex": rng.choice(["F", "M"], n),
-        "site": rng.choice(list("ABCD"), n),
-    }
-    write_table(
-        folder / "participants.tsv",
-        keys.assign(diagnosis=np.array(["CN", "AD"])[y], **about if effect else {}),
-    )
-    common = rng.normal(size=(n, len(EDGES)))
-    for name, columns in tables.items():
-        values = rng.normal(size=(n, len(columns))) + (common if columns is EDGES else 0)
-        values[:, :10] += effect * y[:, None]
-        cells = "\t".join(["%.7g"] * len(columns)).encode()
-        write_rows(folder / f"{name}.tsv", keys, columns, (cells % tuple(row.tolist()) for row in values))
-
-
 def _ad_csf(cohorts: Path) -> tuple[pd.DataFrame, np.ndarray]:
     data = read_features(cohorts / "ad_csf")
     return data.X, (data.people["diagnosis"] != "control").to_numpy(int)
@@ -161,10 +122,10 @@ def _mean(values: object) -> str:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (shuffles, noise, missing, sites, speed)}
+    parts = {part.__name__: part for part in (shuffles, noise, missing, sites)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-    parser.add_argument("--parts", nargs="+", choices=parts, default=["speed"])
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     arguments = parser.parse_args()
     print("| Study | Result |\n| --- | --- |")
     for name in arguments.parts:

@@ -1,77 +1,51 @@
-"""Time the built-in T1w path against the stock ANTs chain, each in a fresh process."""
+"""The ``participant`` command on a real 1 mm T1w, beside the stock ANTs chain.
 
-import argparse
-import importlib.util
+That is N4, SyN and three-class Atropos at their defaults. ANTs is given our brain mask, and makes no labels,
+thickness or pictures.
+"""
+
 import os
-import subprocess
 import sys
-import tempfile
-import time
-from pathlib import Path
+from collections.abc import Iterator
+from importlib.util import find_spec
+
+from benchmarks.growth._anatomical_scans import add_scan, real_t1w, resampled_t1w
+from benchmarks.timing import Bench, Versus, brainbraid, measure
+from brainbraid.workflows import atlas
+from brainbraid.workflows.images import load_image
+from brainbraid.workflows.scans import ANATOMY_FILES
+
+ANTS = """
+import sys, ants
+t1w, mask, template = map(ants.image_read, sys.argv[1:])
+image = ants.n4_bias_field_correction(t1w)
+ants.registration(image * mask, template, "SyN", outprefix="syn")
+found = ants.atropos(a=image, x=mask, i="kmeans[3]", m="[0.2,1x1x1]", c="[5,0]")
+found["segmentation"].to_file("classes.nii")
+"""
 
 
-def ours(t1w: Path, folder: Path) -> None:
-    from brainbraid.workflows.anatomical.workflow import init_anatomical_wf
-    from brainbraid.workflows.nodes import run_workflow
-    from brainbraid.workflows.scans import Scan
-
-    run_workflow(init_anatomical_wf(scans=(Scan(t1w),)), folder)
-
-
-def stock_ants(t1w: Path, folder: Path) -> None:
-    """N4, SyN and three-class Atropos at their defaults. The brain mask is given, and not timed."""
-    import ants
-
-    image = ants.n4_bias_field_correction(ants.image_read(str(t1w)))
-    mask = ants.image_read(str(folder / "mask.nii"))
-    template = ants.image_read(str(folder / "template.nii"))
-    ants.registration(image * mask, template, "SyN", outprefix=str(folder / "syn"))
-    ants.atropos(a=image, x=mask, i="kmeans[3]", m="[0.2,1x1x1]", c="[5,0]")
-
-
-def timed(chain: str, t1w: Path, folder: Path) -> tuple[float, float, float]:
-    """Give the wall seconds, CPU seconds and peak GB of one chain, with an empty compiler cache."""
-    call = f"from benchmarks.anatomical import *; {chain}(*map(Path, sys.argv[1:]))"
-    environment = os.environ | {"NUMBA_CACHE_DIR": str(folder / "numba")}
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-c", call, str(t1w), str(folder)], env=environment)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{chain} failed on {t1w}")
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e6
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-    parser.add_argument("--quick", action="store_true", help="use a 2 mm scan")
-    arguments = parser.parse_args()
-    person = "sub-xa30" if arguments.quick else "sub-uih1"
-    t1w = (arguments.data / "scans" / person / "anat" / f"{person}_T1w.nii.gz").resolve()
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        rows = {"brainbraid, first scan (compiles its kernels)": timed("ours", t1w, folder)}
-        (folder / "anatomical").rename(folder / "first")
-        rows["brainbraid, later scans"] = timed("ours", t1w, folder)
-        peer = None
-        if importlib.util.find_spec("ants"):
-            from brainbraid.workflows import atlas
-            from brainbraid.workflows.images import load_image
-
-            atlas.template().save(folder / "template.nii")
-            load_image(next(folder.rglob("desc-brain_mask.nii.gz"))).save(folder / "mask.nii")
-            peer = rows["ANTsPy N4, SyN, Atropos (no mask, labels or thickness)"] = timed(
-                "stock_ants", t1w, folder
-            )
-    print(f"T1w of {person}, start-up included\n")
-    print("| Chain | Wall (s) | CPU (s) | Peak memory (GB) | Share of ANTs' wall time |")
-    print("| --- | --- | --- | --- | --- |")
-    for label, (wall, cpu, memory) in rows.items():
-        share = f"{wall / peer[0]:.2f}" if peer else "n/a"
-        print(f"| {label} | {wall:.1f} | {cpu:.1f} | {memory:.2f} | {share} |")
-    if not peer:
-        print("\nantspyx is not installed, so the peer was not run.")
-
-
-if __name__ == "__main__":
-    main()
+def rows(bench: Bench) -> Iterator[Versus]:
+    bids = bench.scratch / "bids"
+    image = resampled_t1w(bench.data, 3) if bench.quick else load_image(real_t1w(bench.data), None)
+    t1w = add_scan(bids, "anat/sub-1_T1w", image)
+    uncompiled = os.environ | {"NUMBA_CACHE_DIR": str(bench.scratch / "numba")}
+    first, later = (
+        brainbraid(bids, bench.scratch / out, "participant", "--quiet", env=uncompiled)
+        for out in ("first", "later")
+    )
+    theirs, agreement = None, ""
+    if find_spec("ants"):
+        mask, tissues = (
+            bench.scratch / f"later/sub-1/anat/sub-1_{ANATOMY_FILES[name]}" for name in ("mask", "tissues")
+        )
+        template = atlas.template().save(bench.scratch / "template.nii")
+        theirs = measure(sys.executable, "-c", ANTS, t1w, mask, template, cwd=bench.scratch)
+        own, other = (
+            load_image(tissues).data[..., 2] > 0.5,
+            load_image(bench.scratch / "classes.nii").data == 3,
+        )
+        agreement = f"White matter: Dice {2 * (own & other).sum() / (own.sum() + other.sum()):.2f}"
+    job, peer = f"T1w of {image.spacing.max():.0f} mm to tissues and labels", "ANTs N4, SyN and Atropos"
+    yield Versus(job, later, peer, theirs, agreement)
+    yield Versus(f"{job}, first run, which compiles", first, peer, theirs)

@@ -11,7 +11,8 @@ import pandas as pd
 import torch
 from sklearn.cross_decomposition import CCA
 
-from benchmarks.accuracy.deep import fit, read_cohort, split
+from benchmarks.accuracy.cohorts import read_cohort
+from benchmarks.accuracy.deep import fit, split
 from benchmarks.timing import Bench, Cost, Versus, timed
 from brainbraid.models import make_model
 from brainbraid.models.deep.stack import one_thread
@@ -27,7 +28,7 @@ def rows(bench: Bench) -> Iterator[Versus]:
 
 
 def stacking(bench: Bench) -> Versus:
-    X, y = read_cohort(bench.data, "ad_csf", "diagnosis")
+    X, y = read_cohort(bench.data, "ad_csf")
     seconds, difference = [], 0.0
     for name in SEARCHED[: 1 if bench.quick else None]:
         short = {"precision": "float64", "max_epochs": 3}
@@ -106,7 +107,7 @@ def zoo_dcca(
 
 
 def canonical(bench: Bench) -> Versus:
-    X, y = read_cohort(bench.data, "uci_mfeat", "digit")
+    X, y = read_cohort(bench.data, "uci_mfeat")
     X = X.loc[:, X.columns.str.startswith(VIEWS)]
     draws = [(seed, *split(X, y, seed)) for seed in range(1 if bench.quick else 5)]
 

@@ -1,52 +1,26 @@
-"""The sparse models: a nested dfuse study, the group-lasso grid beside skglm, and growth with the cohort."""
+"""A group-lasso grid of five folds and ten penalties, beside skglm.
 
-import argparse
-import time
-from collections.abc import Callable, Sequence
+Each solver is timed, after compilation, at its loosest tolerance that is accurate in every fit.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
-from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import StratifiedKFold, cross_val_predict
+from sklearn.model_selection import StratifiedKFold
 
-from brainbraid.models import BiLevelSelection, DiscriminativeFusion, Split, make_model
+from benchmarks.accuracy.cohorts import read_cohort
+from benchmarks.timing import Bench, Cost, Versus, timed
+from brainbraid.models import BiLevelSelection, Split, make_model
 from brainbraid.models.folds import Training
-from brainbraid.models.planted import planted_networks, planted_sources
+from brainbraid.models.planted import planted_sources
 from brainbraid.models.proximal.batch import Batch
 from brainbraid.models.proximal.solver import Stopping
 from brainbraid.models.search import encode_split
 
-COHORTS = {"ad_csf": "diagnosis", "aomic_piop2": "sex"}
 FRACTIONS = BiLevelSelection().default_grid()["penalty"][:10]
-SCALED = "ridge lasso late dfuse bilevel group-lasso imsf alpha-beta latent-ensemble mkl cca".split()  # noqa: SIM905
 ACCURACY = 1e-4  # of the objective
 Grid = list[list[np.ndarray]]  # per fold and penalty: the weights, then the intercept
-
-
-def timed(function: Callable, *arguments: object) -> tuple[float, object]:
-    start = time.perf_counter()
-    result = function(*arguments)
-    return time.perf_counter() - start, result
-
-
-def dfuse_study(n_edges: int) -> None:
-    X, y = planted_networks(124, n_edges=n_edges)
-    folds = StratifiedKFold(10, shuffle=True, random_state=0)
-    seconds, p = timed(
-        lambda: cross_val_predict(DiscriminativeFusion(), X, y, cv=folds, method="predict_proba")
-    )
-    print("| Nested study, 10 x 5 folds, no selection | Seconds | AUC |\n| --- | --- | --- |")
-    print(f"| dfuse, 124 x 9 networks x {n_edges} | {seconds:.1f} | {roc_auc_score(y, p[:, 1]):.3f} |")
-
-
-def read_cohort(folder: Path, target: str) -> tuple[pd.DataFrame, np.ndarray]:
-    tables = {path.stem: pd.read_csv(path, sep="\t", index_col=0) for path in sorted(folder.glob("*.tsv"))}
-    y = tables.pop("participants")[target].dropna()
-    X = pd.concat([table.add_prefix(f"{name}:") for name, table in tables.items()], axis=1)
-    people = X.index.intersection(y.index)
-    return X.loc[people], y[people].to_numpy()
 
 
 def strengths(train: Training) -> np.ndarray:
@@ -90,59 +64,28 @@ def skglm(trains: Sequence[Training], tol: float) -> Grid:
     return grid
 
 
-def group_lasso_grid(cohorts: dict[str, tuple[pd.DataFrame, np.ndarray]]) -> None:
-    """Each solver is timed, after compilation, at its loosest tolerance that is accurate in every fit."""
-    contenders = {"brainbraid": ours}
-    if find_spec("skglm"):
-        contenders["skglm"] = skglm
-    else:
-        print("\nskglm is absent.")
-    print(
-        f"\n| Group lasso, 5 folds x {len(FRACTIONS)} penalties | Solver | Seconds | Ratio | Worst excess |"
-    )
-    print("| --- | --- | --- | --- | --- |")
-    for label, (X, y) in cohorts.items():
+def accurate(solve: Callable[..., Grid], trains: Sequence[Training], best: np.ndarray) -> tuple[Cost, float]:
+    """The cost, and the most by which an objective exceeds the best."""
+    solve(trains[:1], 1.0)
+    for tol in np.geomspace(0.1, 1e-4, 7):
+        cost, grid = timed(solve, trains, tol)
+        if (excess := (objectives(trains, grid) / best - 1).max()) <= ACCURACY:
+            break
+    return cost, excess
+
+
+def rows(bench: Bench) -> Iterator[Versus]:
+    cohorts = [
+        read_cohort(bench.data, "ad_csf"),
+        planted_sources(500, n_signal=3, n_noise=6, n_features=200),
+    ]
+    for X, y in cohorts[: 1 if bench.quick else None]:
         splits = [Split(X.iloc[a], y[a], X.iloc[b], y[b]) for a, b in StratifiedKFold(5).split(X, y)]
         trains = [
             encode_split(make_model("ridge", device="cpu"), split, np.unique(y)).train for split in splits
         ]
-        best, our_seconds = objectives(trains, ours(trains, 1e-5)), None
-        for name, solve in contenders.items():
-            solve(trains[:1], 1.0)
-            for tol in np.geomspace(0.1, 1e-4, 7):
-                seconds, grid = timed(solve, trains, tol)
-                if (excess := (objectives(trains, grid) / best - 1).max()) <= ACCURACY:
-                    break
-            our_seconds = our_seconds or seconds
-            shape = f"{label}, {X.shape[0]} x {X.shape[1]}"
-            print(
-                f"| {shape} | {name} | {seconds:.2f} | {seconds / our_seconds:.1f}x | {excess:.0e} |",
-                flush=True,
-            )
-
-
-def growth(names: Sequence[str], n_people: int) -> None:
-    print(f"\n| Fit with its own search | {n_people} people, seconds | {10 * n_people} people | Ratio |")
-    print("| --- | --- | --- | --- |")
-    cohorts = [planted_sources(n, n_features=100, complete=0.7) for n in (n_people, 10 * n_people)]
-    for name in names:
-        make_model(name).fit(*planted_sources(30))
-        few, many = (timed(make_model(name, device="cpu").fit, *cohort)[0] for cohort in cohorts)
-        print(f"| {name} | {few:.2f} | {many:.2f} | {many / few:.1f} |", flush=True)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-    parser.add_argument("--quick", action="store_true")
-    arguments = parser.parse_args()
-    folders = {name: arguments.data / "cohorts" / name for name in COHORTS}
-    cohorts = {name: read_cohort(path, COHORTS[name]) for name, path in folders.items() if path.is_dir()}
-    cohorts["simulated"] = planted_sources(500, n_signal=3, n_noise=6, n_features=200)
-    dfuse_study(100 if arguments.quick else 6328)
-    group_lasso_grid(dict([next(iter(cohorts.items()))]) if arguments.quick else cohorts)
-    growth(SCALED[:2] if arguments.quick else SCALED, 300)
-
-
-if __name__ == "__main__":
-    main()
+        best = objectives(trains, ours(trains, 1e-5))
+        cost, excess = accurate(ours, trains, best)
+        theirs, their_excess = accurate(skglm, trains, best) if find_spec("skglm") else (None, np.nan)
+        job = f"Group lasso, 5 folds x {len(FRACTIONS)} penalties, {len(X)} x {X.shape[1]:,}"
+        yield Versus(job, cost, "skglm", theirs, f"Within {excess:.0e} and {their_excess:.0e} of the optimum")
