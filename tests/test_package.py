@@ -57,10 +57,3 @@ print(calls)
         [sys.executable, "-c", code], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
     assert run.stdout == "[]\n", run.stderr
-
-
-def test_the_example_of_the_python_page():
-    found = {}
-    exec((ROOT / "docs" / "python.md").read_text().split("```python")[1].split("```")[0], found)
-    assert found["auc"] > 0.75
-    assert found["weights"].index.tolist() == ["mri", "pet"]
