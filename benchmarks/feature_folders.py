@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from brainbraid.pipeline.features import EDGE
-from brainbraid.pipeline.tables import write_rows, write_table
+from brainbraid.pipeline.table_writing import write_rows, write_table
 from brainbraid.workflows.atlas import REGIONS
 
 

@@ -233,6 +233,14 @@ def _fill(values: Floats, frame: pd.DataFrame, where: Ints) -> None:
             target[:, found], target[:, ~found] = numbers, np.nan
 
 
+def stack_padded(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """Stack arrays, filling each axis with zeros up to the longest."""
+    stacked = np.zeros((len(arrays), *np.max([array.shape for array in arrays], axis=0)), arrays[0].dtype)
+    for target, array in zip(stacked, arrays, strict=True):
+        target[tuple(map(slice, array.shape))] = array
+    return stacked
+
+
 def few(names: Sequence[object], limit: int = 5) -> str:
     """Quote the first names for a message."""
     more = f" and {len(names) - limit} more" if len(names) > limit else ""

@@ -11,14 +11,14 @@ import pandas as pd
 
 from brainbraid.pipeline import freesurfer
 from brainbraid.pipeline.atomic import remove_drafts, write_json
-from brainbraid.pipeline.errors import DataError
+from brainbraid.pipeline.errors import DataError, some
 from brainbraid.pipeline.features import DESCRIPTION
 from brainbraid.pipeline.formats import read_versioned, version, write_versioned
 from brainbraid.pipeline.kinds import modality_recipe
 from brainbraid.pipeline.measures import gather_measures
-from brainbraid.pipeline.people import KEYS, align, has_sessions, key_columns, read_people, some
+from brainbraid.pipeline.people import KEYS, align, has_sessions, key_columns, read_people
 from brainbraid.pipeline.records import Record
-from brainbraid.pipeline.tables import write_rows, write_table
+from brainbraid.pipeline.table_writing import write_rows, write_table
 from brainbraid.workflows.fingerprint import fingerprint
 
 RECEIPT = ".receipt"

@@ -12,17 +12,9 @@ import pyarrow
 from numpy.typing import NDArray
 
 from brainbraid.models.genetics import SNP
-from brainbraid.pipeline.errors import DataError, NoInputError, UsageError
+from brainbraid.pipeline.errors import DataError, NoInputError, UsageError, some
 from brainbraid.pipeline.formats import read_versioned
-from brainbraid.pipeline.people import (
-    PeopleTables,
-    Visit,
-    find_table,
-    key_names,
-    read_keys,
-    row_numbers,
-    some,
-)
+from brainbraid.pipeline.people import PeopleTables, Visit, find_table, key_names, read_keys, row_numbers
 from brainbraid.pipeline.tables import NumberTable, open_numbers, table_name
 
 if TYPE_CHECKING:

@@ -28,12 +28,6 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
-def some(names: Iterable[object], most: int = 8) -> str:
-    """List names in a message, cut short if they are many."""
-    texts = [str(name) for name in names]
-    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
-
-
 def key_names(names: Sequence[str], participant: str | None = None) -> list[str]:
     """Return the column of ids, unless all rows are one ``participant``'s, and that of sessions if any."""
     who = None if participant else _named(names, PARTICIPANT_COLUMN) or names[0]

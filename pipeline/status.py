@@ -8,7 +8,7 @@ from pathlib import Path
 from brainbraid.pipeline.atomic import remove_drafts, write_text
 from brainbraid.pipeline.locks import locked
 from brainbraid.pipeline.records import Record, ScanId
-from brainbraid.pipeline.tables import guard
+from brainbraid.pipeline.table_writing import guard
 
 COLUMNS = ("participant_id", "session_id", "scan", "acq", "tracer", "status", "reason")
 

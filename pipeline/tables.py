@@ -1,4 +1,4 @@
-"""Reading tables as people save them, and writing clean ones."""
+"""Reading tables as people save them."""
 
 import csv
 import gzip
@@ -21,16 +21,14 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from brainbraid.pipeline.atomic import replacing
 from brainbraid.pipeline.errors import DataError, NoInputError
+from brainbraid.pipeline.table_writing import unguard
 
 SUFFIXES = (".tsv", ".csv", ".tsv.gz", ".csv.gz", ".xlsx")
 MISSING = ("", "n/a", "N/A", "NA", "na", "NaN", "nan", "NAN", "NULL", "null", "#N/A", "<NA>", ".")
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _DECIMAL_COMMA = r"^[+-]?\d*,\d+([eE][+-]?\d+)?$"
 _THOUSANDS_COMMA = r"^[+-]?[1-9]\d{0,2},\d{3}$"
-# What a spreadsheet would run as a formula. It is written behind an apostrophe, and read without.
-_FORMULA = re.compile(r"[=@]|[+-](?![\d.]*(e[+-]?\d+)?$)")
 _HEAD_LINES = 30
 _BLOCK_BYTES = 2**26
 PARTICIPANT_COLUMN = re.compile(
@@ -53,7 +51,7 @@ class Table:
     def text(self, name: str) -> list[str | None]:
         height = len(self.lines)
         cells = self.cells.slice(self.names.index(name) * height, height)
-        return [cell and _unguard(cell) for cell in cells.to_pylist()]
+        return [cell and unguard(cell) for cell in cells.to_pylist()]
 
     def numbers(self, names: Sequence[str]) -> NDArray[np.float32]:
         """Return columns as a (columns, rows) array, or name the first cell that is no number."""
@@ -115,38 +113,11 @@ def open_numbers(path: Path, keys: Callable[[Sequence[str]], Sequence[str]]) -> 
     return NumberTable(table, names, table.numbers(names))
 
 
-def write_table(path: Path, frame: pd.DataFrame) -> None:
-    """Write a BIDS-style TSV atomically, without the index."""
-    frame = frame.rename(columns=guard)
-    for name in frame.select_dtypes(exclude="number"):
-        frame[name] = frame[name].astype(object).map(guard)
-    with replacing(path) as draft:
-        frame.to_csv(draft, sep="\t", index=False, na_rep="n/a", float_format="%.8g", lineterminator="\n")
-
-
-def write_rows(path: Path, keys: pd.DataFrame, names: Sequence[str], rows: Iterable[bytes]) -> None:
-    """Write a wide table a row at a time: its key columns, then cells that are joined by tabs already."""
-    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as stream:
-        csv.writer(stream, delimiter="\t", lineterminator="\n").writerow([*keys, *map(guard, names)])
-        stream.flush()
-        for key, row in zip(keys.fillna("n/a").to_numpy(), rows, strict=True):
-            stream.buffer.write(b"%b\t%b\n" % ("\t".join(key).encode(), row))
-
-
-def guard(cell: object) -> object:
-    """Keep a spreadsheet from running a text as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
-
-
 def table_name(path: Path) -> str | None:
     """Return a table's file name without its ending, or None for any other file."""
     if path.name.startswith((".", "~$")):
         return None
     return next((path.name[: -len(end)] for end in SUFFIXES if path.name.lower().endswith(end)), None)
-
-
-def _unguard(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
 
 
 @contextmanager
@@ -198,7 +169,7 @@ def _find_header(path: Path, lines: Iterable[str]) -> tuple[str, int, list[str]]
             continue
         headers = {}
         for number, row in enumerate(rows, 1):
-            names = [_unguard(name.strip().strip('"')) for name in row]
+            names = [unguard(name.strip().strip('"')) for name in row]
             if 2 * sum(map(bool, names)) > max(width, len(names)) and not names[0].startswith("# "):
                 headers[number] = names
                 if len(names) >= width:

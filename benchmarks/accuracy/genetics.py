@@ -18,7 +18,7 @@ from brainbraid.pipeline.study.run import run_study
 from brainbraid.pipeline.study.settings import StudySettings
 from brainbraid.pipeline.study.snps import choose_snps
 from brainbraid.pipeline.study.tasks import Fit, cached_fit
-from brainbraid.pipeline.tables import write_table
+from brainbraid.pipeline.table_writing import write_table
 from brainbraid.workflows.atlas import REGIONS
 
 COHORT, MODALITY = "ad_csf", "csf_proteomics"

@@ -16,7 +16,7 @@ from brainbraid.models import make_model
 from brainbraid.models.blocks import modality_columns
 from brainbraid.models.folds import deal_people
 from brainbraid.pipeline.features import read_features
-from brainbraid.pipeline.tables import write_table
+from brainbraid.pipeline.table_writing import write_table
 
 Rows = Iterator[tuple[str, str]]
 DRAWS = 20

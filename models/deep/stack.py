@@ -17,7 +17,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from brainbraid.models.blocks import Bools, Floats, Ints
+from brainbraid.models.blocks import Bools, Floats, Ints, stack_padded
 from brainbraid.models.deep.network import Batch, Network, Noise, Targets
 
 FlatWeights = NDArray[np.floating[Any]]
@@ -115,10 +115,10 @@ class _Table:
         present = np.concatenate([source.present for source in sources.values()])
         self._present, self._pattern = self.put(present * 1.0), self.put(number_patterns(present))
         self._y = self.put(np.concatenate([source.y for source in sources.values()]))
-        self._offset = self.put(_pad([member.offset for member in members]))
+        self._offset = self.put(stack_padded([member.offset for member in members]))
         self._input_noise = self.put(np.array([[[member.input_noise]] for member in members], np.float64))
         soft = [member.soft for member in members if member.soft is not None]
-        self._soft = self.put(_pad(soft)) if soft else None
+        self._soft = self.put(stack_padded(soft)) if soft else None
 
     def put(self, array: NDArray[Any]) -> Tensor:
         dtype = self._dtype if array.dtype.kind == "f" else torch.int64
@@ -152,8 +152,10 @@ def _train_stack(
     )
     best = weights.clone()
     average, momentum, squares = (torch.zeros_like(weights) for _ in range(3))
-    held = table.put(_pad([member.held for member in members]))
-    held_share = table.put(_pad([np.full(len(member.held), 1 / len(member.held)) for member in members]))
+    held = table.put(stack_padded([member.held for member in members]))
+    held_share = table.put(
+        stack_padded([np.full(len(member.held), 1 / len(member.held)) for member in members])
+    )
     even_share = table.put(np.full((1, rows), 1 / rows))
     lowest, stale = np.full(len(members), np.inf), np.zeros(len(members), int)
     live, step = np.arange(len(members)), 0
@@ -198,11 +200,3 @@ def _shuffle(rows: Ints, count: int, rng: np.random.Generator) -> Ints:
     """`count` of the rows in random order, repeating none before all were used."""
     passes: Ints = np.concatenate([rng.permutation(rows) for _ in range(math.ceil(count / len(rows)))])
     return passes[:count]
-
-
-def _pad(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    """Stack arrays of different lengths, filling with zeros."""
-    padded = np.zeros((len(arrays), max(map(len, arrays)), *arrays[0].shape[1:]), arrays[0].dtype)
-    for row, array in zip(padded, arrays, strict=True):
-        row[: len(array)] = array
-    return padded

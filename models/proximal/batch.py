@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from brainbraid.models.blocks import Floats, Ints
+from brainbraid.models.blocks import Floats, Ints, stack_padded
 from brainbraid.models.folds import Training
 
 
@@ -19,14 +19,6 @@ def to_tensor(array: Any, device: str) -> Tensor:
 
 def to_numpy(tensor: Tensor) -> Floats:
     return tensor.cpu().numpy()
-
-
-def stack_padded(arrays: Sequence[NDArray[Any]]) -> Floats:
-    """Stack arrays, filling each axis with zeros up to the longest."""
-    stacked = np.zeros((len(arrays), *np.max([array.shape for array in arrays], axis=0)))
-    for target, array in zip(stacked, arrays, strict=True):
-        target[tuple(map(slice, array.shape))] = array
-    return stacked
 
 
 def output_targets(y: Ints, n_classes: int) -> Floats:

@@ -17,9 +17,9 @@ from brainbraid.pipeline.discovery import (
 )
 from brainbraid.pipeline.discovery.files import list_folder, read_json
 from brainbraid.pipeline.discovery.freesurfer import find_subjects, strangers, subjects_dirs
-from brainbraid.pipeline.errors import BrainbraidError, NothingMatchedError
+from brainbraid.pipeline.errors import BrainbraidError, NothingMatchedError, some
 from brainbraid.pipeline.kinds import KINDS
-from brainbraid.pipeline.people import find_table, numbers, read_keys, read_people, some
+from brainbraid.pipeline.people import find_table, numbers, read_keys, read_people
 from brainbraid.pipeline.tables import open_table
 from brainbraid.workflows.anatomical.freesurfer.stats import read_stats
 from brainbraid.workflows.pet.settings import PetSettings, bare_tracer

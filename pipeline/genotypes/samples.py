@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from brainbraid.pipeline.errors import DataError
-from brainbraid.pipeline.people import some
+from brainbraid.pipeline.errors import DataError, some
 
 ID_COLUMNS = ("genetic_id", "iid")
 """Columns of the participants table that hold the sample's id. The first is the one that BIDS names."""

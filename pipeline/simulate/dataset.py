@@ -16,7 +16,7 @@ from brainbraid.pipeline.simulate.diffusion import BUNDLES, gradient_table, simu
 from brainbraid.pipeline.simulate.genotypes import RISK_ALLELE, RISK_VARIANT, write_genotypes
 from brainbraid.pipeline.simulate.head import make_head, simulate_t1w
 from brainbraid.pipeline.simulate.pet import TRACER, draw_poses, simulate_pet
-from brainbraid.pipeline.tables import write_table
+from brainbraid.pipeline.table_writing import write_table
 from brainbraid.workflows.diffusion.gradients import write_gradients
 from brainbraid.workflows.images import Image
 

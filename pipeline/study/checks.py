@@ -12,8 +12,7 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from brainbraid.models.blocks import Floats
 from brainbraid.models.evaluation import scores, separation
 from brainbraid.models.folds import deal_people
-from brainbraid.pipeline.errors import UsageError
-from brainbraid.pipeline.people import some
+from brainbraid.pipeline.errors import UsageError, some
 from brainbraid.pipeline.study.covariates import Covariate
 from brainbraid.pipeline.study.design import Design
 from brainbraid.pipeline.study.plan import CONFOUNDS_ALONE, PATTERN_ALONE

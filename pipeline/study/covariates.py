@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from brainbraid.pipeline.errors import DataError, UsageError
-from brainbraid.pipeline.people import level_key, levels, numbers, plain_name, some
+from brainbraid.pipeline.errors import DataError, UsageError, some
+from brainbraid.pipeline.people import level_key, levels, numbers, plain_name
 
 USUAL = ("age", "sex", "site")
 HEAD_SIZES = ("head_size", "etiv", "icv")

@@ -10,9 +10,9 @@ import pandas as pd
 
 from brainbraid.models.blocks import Ints
 from brainbraid.models.genetics import SNP
-from brainbraid.pipeline.errors import DataError, UsageError
+from brainbraid.pipeline.errors import DataError, UsageError, some
 from brainbraid.pipeline.features import FeatureFolder, Genotyped, find_tables, read_features
-from brainbraid.pipeline.people import level_key, levels, plain_name, some
+from brainbraid.pipeline.people import level_key, levels, plain_name
 from brainbraid.pipeline.study.covariates import (
     HEAD_SIZES,
     Covariate,

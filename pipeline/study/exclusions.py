@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from brainbraid.pipeline.errors import DataError, NoInputError
-from brainbraid.pipeline.people import plain_name, prefixed, some
+from brainbraid.pipeline.errors import DataError, NoInputError, some
+from brainbraid.pipeline.people import plain_name, prefixed
 from brainbraid.pipeline.tables import read_table
 
 _SCANS = {"": ("",), "t1w": ("t1_", "freesurfer"), "dwi": ("connectome_",), "pet": ("pet_",)}

@@ -17,7 +17,7 @@ from brainbraid.pipeline.study import brains, charts, checks, prose, results, sn
 from brainbraid.pipeline.study.crossval import Outcome
 from brainbraid.pipeline.study.plan import CONCATENATION, CONFOUNDS_ALONE, Plan
 from brainbraid.pipeline.study.saved import SavedStudy
-from brainbraid.pipeline.tables import write_table
+from brainbraid.pipeline.table_writing import write_table
 
 log = logging.getLogger(__name__)
 

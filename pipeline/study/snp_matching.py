@@ -8,9 +8,8 @@ import pandas as pd
 
 from brainbraid.models.genetics import alleles
 from brainbraid.models.genetics.calls import MISSING, frequencies, one_hot, swap
-from brainbraid.pipeline.errors import DataError
+from brainbraid.pipeline.errors import DataError, some
 from brainbraid.pipeline.features import Genotyped
-from brainbraid.pipeline.people import some
 from brainbraid.workflows.cohort.snps import ChosenSnps
 
 MOST_UNUSABLE = 0.5

@@ -9,9 +9,8 @@ import pandas as pd
 from brainbraid.models.genetics.association import Leaders, Sample, associate
 from brainbraid.models.genetics.calls import LEAST_FREQUENCY, MISSING, MOST_MISSING_PEOPLE, swap
 from brainbraid.pipeline.atomic import replacing
-from brainbraid.pipeline.errors import DataError
+from brainbraid.pipeline.errors import DataError, some
 from brainbraid.pipeline.features import Genotyped
-from brainbraid.pipeline.people import some
 from brainbraid.pipeline.study.covariates import Covariate, encode_all
 from brainbraid.pipeline.study.design import Design
 from brainbraid.pipeline.study.plan import Plan, TrainingSet

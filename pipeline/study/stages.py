@@ -10,11 +10,10 @@ from pathlib import Path
 from brainbraid.models.blocks import modality_columns
 from brainbraid.models.devices import resolve_device
 from brainbraid.pipeline.atomic import remove_drafts
-from brainbraid.pipeline.errors import UsageError
+from brainbraid.pipeline.errors import UsageError, some
 from brainbraid.pipeline.formats import write_versioned
 from brainbraid.pipeline.locks import locked
 from brainbraid.pipeline.needs import PROCESS_GB, fit_gigabytes
-from brainbraid.pipeline.people import some
 from brainbraid.pipeline.study import checks, prose
 from brainbraid.pipeline.study.crossval import cross_validate, fit_share
 from brainbraid.pipeline.study.design import Design, make_design

@@ -7,7 +7,8 @@ import pytest
 from brainbraid.pipeline.errors import DataError
 from brainbraid.pipeline.features import read_features
 from brainbraid.pipeline.people import levels, numbers, read_people
-from brainbraid.pipeline.tables import read_table, write_rows, write_table
+from brainbraid.pipeline.table_writing import write_rows, write_table
+from brainbraid.pipeline.tables import read_table
 
 PEOPLE = "participant_id\tdiagnosis\nsub-001\tAD\nsub-002\tCN\nsub-010\tAD\n"
 CLEAN = "participant_id\tleft\tright\nsub-001\t1.5\t-2\nsub-010\tn/a\t0.25\n"
