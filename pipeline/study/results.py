@@ -95,7 +95,7 @@ def subgroup_table(
                 own_folds = None if folds is None else folds[:, own]
                 table, _ = score_tables({"": probabilities[:, own]}, y[own], groups[own], classes, own_folds)
                 rows.append({"by": way, "level": level, **table.loc[0, ["n", *SCORE_COLUMNS[3:]]]})
-    return pd.DataFrame(rows, columns=["by", "level", "n", *SCORE_COLUMNS[3:]])
+    return pd.DataFrame(rows, columns=["by", "level", "n", *SCORE_COLUMNS[3:]]).astype({"n": int})
 
 
 def roc_table(probabilities: Mapping[str, Floats], y: Ints, folds: Ints) -> pd.DataFrame:
