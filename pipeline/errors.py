@@ -83,12 +83,6 @@ def explain(error: OSError) -> BrainbraidError:
     return InputOutputError(cause)
 
 
-def some(names: Iterable[object], most: int = 8) -> str:
-    """List names in a message, cut short if they are many."""
-    texts = [str(name) for name in names]
-    return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
-
-
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """Return a sentence, after a space, that names what a typing slip was meant to be; or nothing."""
     close = get_close_matches(word.lower(), list(choices), n=1, cutoff=0.7)

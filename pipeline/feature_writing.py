@@ -11,7 +11,7 @@ import pandas as pd
 
 from brainbraid.pipeline import freesurfer
 from brainbraid.pipeline.atomic import remove_drafts, write_json
-from brainbraid.pipeline.errors import DataError, some
+from brainbraid.pipeline.errors import DataError
 from brainbraid.pipeline.features import DESCRIPTION
 from brainbraid.pipeline.formats import read_versioned, version, write_versioned
 from brainbraid.pipeline.kinds import modality_recipe
@@ -20,6 +20,7 @@ from brainbraid.pipeline.people import KEYS, align, has_sessions, key_columns, r
 from brainbraid.pipeline.records import Record
 from brainbraid.pipeline.table_writing import write_rows, write_table
 from brainbraid.workflows.fingerprint import fingerprint
+from brainbraid.workflows.messages import some
 
 RECEIPT = ".receipt"
 """For each table, a hash of the sizes and dates of it and its sources. If that holds, it is not rewritten."""

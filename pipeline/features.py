@@ -12,10 +12,11 @@ import pyarrow
 from numpy.typing import NDArray
 
 from brainbraid.models.genetics import SNP
-from brainbraid.pipeline.errors import DataError, NoInputError, UsageError, some
+from brainbraid.pipeline.errors import DataError, NoInputError, UsageError
 from brainbraid.pipeline.formats import read_versioned
 from brainbraid.pipeline.people import PeopleTables, Visit, find_table, key_names, read_keys, row_numbers
 from brainbraid.pipeline.tables import NumberTable, open_numbers, table_name
+from brainbraid.workflows.messages import some
 
 if TYPE_CHECKING:
     from brainbraid.pipeline.genotypes.cohort import Genotypes

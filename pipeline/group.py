@@ -11,7 +11,7 @@ from brainbraid.pipeline import freesurfer
 from brainbraid.pipeline.discovery import list_participants
 from brainbraid.pipeline.discovery.filters import Query, matches
 from brainbraid.pipeline.discovery.freesurfer import find_subjects, strangers
-from brainbraid.pipeline.errors import DataError, NoInputError, some
+from brainbraid.pipeline.errors import DataError, NoInputError
 from brainbraid.pipeline.feature_writing import write_features
 from brainbraid.pipeline.kinds import KINDS, modality_recipe, recipe_difference
 from brainbraid.pipeline.options import command_line
@@ -19,6 +19,7 @@ from brainbraid.pipeline.people import PeopleTables
 from brainbraid.pipeline.quality import write_group_page
 from brainbraid.pipeline.records import Record, read_records
 from brainbraid.pipeline.status import update_status, with_absent
+from brainbraid.workflows.messages import some
 
 log = logging.getLogger(__name__)
 

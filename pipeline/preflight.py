@@ -5,10 +5,11 @@ from pathlib import Path
 
 from brainbraid.pipeline.discovery import find_acquisitions, list_participants
 from brainbraid.pipeline.discovery.freesurfer import find_subjects, subjects_dirs
-from brainbraid.pipeline.errors import NothingMatchedError, UsageError, some
+from brainbraid.pipeline.errors import NothingMatchedError, UsageError
 from brainbraid.pipeline.participant import ParticipantRun
 from brainbraid.pipeline.people import read_people
 from brainbraid.pipeline.study.settings import StudySettings
+from brainbraid.workflows.messages import some
 from brainbraid.workflows.pet.settings import bare_tracer
 
 

@@ -17,11 +17,12 @@ from brainbraid.pipeline.discovery import (
 )
 from brainbraid.pipeline.discovery.files import list_folder, read_json
 from brainbraid.pipeline.discovery.freesurfer import find_subjects, strangers, subjects_dirs
-from brainbraid.pipeline.errors import BrainbraidError, NothingMatchedError, some
+from brainbraid.pipeline.errors import BrainbraidError, NothingMatchedError
 from brainbraid.pipeline.kinds import KINDS
 from brainbraid.pipeline.people import find_table, numbers, read_keys, read_people
 from brainbraid.pipeline.tables import open_table
 from brainbraid.workflows.anatomical.freesurfer.stats import read_stats
+from brainbraid.workflows.messages import some
 from brainbraid.workflows.pet.settings import PetSettings, bare_tracer
 from brainbraid.workflows.scans import ScanError
 

@@ -19,13 +19,14 @@ from brainbraid.pipeline.cluster.history import (
 from brainbraid.pipeline.cluster.plan import Planner
 from brainbraid.pipeline.cluster.settings import ClusterSettings
 from brainbraid.pipeline.cluster.survey import survey
-from brainbraid.pipeline.errors import DataError, UsageError, some
+from brainbraid.pipeline.errors import DataError, UsageError
 from brainbraid.pipeline.locks import locked
 from brainbraid.pipeline.options import command_line
 from brainbraid.pipeline.output import start_output
 from brainbraid.pipeline.participant import ParticipantRun
 from brainbraid.pipeline.preflight import check_columns
 from brainbraid.pipeline.study.settings import StudySettings
+from brainbraid.workflows.messages import some
 
 log = logging.getLogger(__name__)
 

@@ -12,11 +12,12 @@ import pandas as pd
 
 from brainbraid.models.blocks import Ints
 from brainbraid.models.genetics.calls import MOST_MISSING_SNPS, Codes, missing_shares
-from brainbraid.pipeline.errors import DataError, NoInputError, UsageError, some
+from brainbraid.pipeline.errors import DataError, NoInputError, UsageError
 from brainbraid.pipeline.genotypes import vcf
 from brainbraid.pipeline.genotypes.plink import FileSet, companions, read_samples
 from brainbraid.pipeline.genotypes.samples import match_samples, sample_ids
 from brainbraid.workflows.fingerprint import fingerprint
+from brainbraid.workflows.messages import some
 
 _ENDINGS = (".bed", ".pgen", *vcf.ENDINGS)
 _MAIN_FILES = {

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from brainbraid.pipeline.errors import DataError, some
+from brainbraid.pipeline.errors import DataError
+from brainbraid.workflows.messages import some
 
 ID_COLUMNS = ("genetic_id", "iid")
 """Columns of the participants table that hold the sample's id. The first is the one that BIDS names."""

@@ -12,11 +12,12 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from brainbraid.models.blocks import Floats
 from brainbraid.models.evaluation import scores, separation
 from brainbraid.models.folds import deal_people
-from brainbraid.pipeline.errors import UsageError, some
+from brainbraid.pipeline.errors import UsageError
 from brainbraid.pipeline.study.covariates import Covariate
 from brainbraid.pipeline.study.design import Design
 from brainbraid.pipeline.study.plan import CONFOUNDS_ALONE, PATTERN_ALONE
 from brainbraid.pipeline.study.prose import listed
+from brainbraid.workflows.messages import some
 
 DETERMINES = 0.95
 """The AUC from which one confound is the label in all but name."""

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from brainbraid.pipeline.errors import DataError, UsageError, some
+from brainbraid.pipeline.errors import DataError, UsageError
 from brainbraid.pipeline.people import level_key, levels, numbers, plain_name
+from brainbraid.workflows.messages import some
 
 USUAL = ("age", "sex", "site")
 HEAD_SIZES = ("head_size", "etiv", "icv")

@@ -10,7 +10,7 @@ import pandas as pd
 
 from brainbraid.models.blocks import Ints
 from brainbraid.models.genetics import SNP
-from brainbraid.pipeline.errors import DataError, UsageError, some
+from brainbraid.pipeline.errors import DataError, UsageError
 from brainbraid.pipeline.features import FeatureFolder, Genotyped, find_tables, read_features
 from brainbraid.pipeline.people import level_key, levels, plain_name
 from brainbraid.pipeline.study.covariates import (
@@ -22,6 +22,7 @@ from brainbraid.pipeline.study.covariates import (
 )
 from brainbraid.pipeline.study.exclusions import read_exclusions
 from brainbraid.pipeline.study.settings import StudySettings
+from brainbraid.workflows.messages import some
 
 log = logging.getLogger(__name__)
 

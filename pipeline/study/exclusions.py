@@ -5,9 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from brainbraid.pipeline.errors import DataError, NoInputError, some
+from brainbraid.pipeline.errors import DataError, NoInputError
 from brainbraid.pipeline.people import plain_name, prefixed
 from brainbraid.pipeline.tables import read_table
+from brainbraid.workflows.messages import some
 
 _SCANS = {"": ("",), "t1w": ("t1_", "freesurfer"), "dwi": ("connectome_",), "pet": ("pet_",)}
 

@@ -12,7 +12,7 @@ from brainbraid.models.blocks import modality_columns
 from brainbraid.models.genetics import SNP
 from brainbraid.models.genetics.calls import MOST_MISSING_SNPS
 from brainbraid.pipeline.atomic import claim
-from brainbraid.pipeline.errors import DataError, UsageError, some
+from brainbraid.pipeline.errors import DataError, UsageError
 from brainbraid.pipeline.features import FeatureFolder, find_tables, read_features, recorded_genotypes
 from brainbraid.pipeline.kinds import recipe_difference
 from brainbraid.pipeline.people import key_columns
@@ -23,6 +23,7 @@ from brainbraid.pipeline.study.results import probability_columns
 from brainbraid.pipeline.study.saved import SavedStudy, load_study
 from brainbraid.pipeline.study.snp_matching import match_snps
 from brainbraid.pipeline.table_writing import write_table
+from brainbraid.workflows.messages import some
 
 log = logging.getLogger(__name__)
 

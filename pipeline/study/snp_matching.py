@@ -8,9 +8,10 @@ import pandas as pd
 
 from brainbraid.models.genetics import alleles
 from brainbraid.models.genetics.calls import MISSING, frequencies, one_hot, swap
-from brainbraid.pipeline.errors import DataError, some
+from brainbraid.pipeline.errors import DataError
 from brainbraid.pipeline.features import Genotyped
 from brainbraid.workflows.cohort.snps import ChosenSnps
+from brainbraid.workflows.messages import some
 
 MOST_UNUSABLE = 0.5
 """The share of a model's SNPs that may be imputed before the genotypes are refused."""

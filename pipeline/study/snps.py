@@ -9,12 +9,13 @@ import pandas as pd
 from brainbraid.models.genetics.association import Leaders, Sample, associate
 from brainbraid.models.genetics.calls import LEAST_FREQUENCY, MISSING, MOST_MISSING_PEOPLE, swap
 from brainbraid.pipeline.atomic import replacing
-from brainbraid.pipeline.errors import DataError, some
+from brainbraid.pipeline.errors import DataError
 from brainbraid.pipeline.features import Genotyped
 from brainbraid.pipeline.study.covariates import Covariate, encode_all
 from brainbraid.pipeline.study.design import Design
 from brainbraid.pipeline.study.plan import Plan, TrainingSet
 from brainbraid.workflows.cohort.snps import ChosenSnps
+from brainbraid.workflows.messages import some
 
 log = logging.getLogger(__name__)
 

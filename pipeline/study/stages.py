@@ -10,7 +10,7 @@ from pathlib import Path
 from brainbraid.models.blocks import modality_columns
 from brainbraid.models.devices import resolve_device
 from brainbraid.pipeline.atomic import remove_drafts
-from brainbraid.pipeline.errors import UsageError, some
+from brainbraid.pipeline.errors import UsageError
 from brainbraid.pipeline.formats import write_versioned
 from brainbraid.pipeline.locks import locked
 from brainbraid.pipeline.needs import PROCESS_GB, fit_gigabytes
@@ -22,6 +22,7 @@ from brainbraid.pipeline.study.report import SETTINGS, gather_findings, write_re
 from brainbraid.pipeline.study.saved import SavedStudy, save_study
 from brainbraid.pipeline.study.settings import StudySettings
 from brainbraid.pipeline.workers import Workers
+from brainbraid.workflows.messages import some
 
 log = logging.getLogger(__name__)
 

@@ -8,6 +8,7 @@ from brainbraid.workflows import atlas
 from brainbraid.workflows.anatomical.labels import Segmentation
 from brainbraid.workflows.anatomical.thickness import mean_thickness
 from brainbraid.workflows.images import Array, Image
+from brainbraid.workflows.messages import some
 from brainbraid.workflows.products import Derivative, Product
 from brainbraid.workflows.registration import Transform, coverage
 from brainbraid.workflows.tables import write_table
@@ -37,8 +38,7 @@ def measure(found: Segmentation, grid: Image, scan: Image, to_template: Transfor
     missing = missing or [name for label, name in atlas.DK_REGIONS.items() if cut_dk[label]]
     flags = []
     if missing:
-        names = ", ".join(missing[:6]) + (f" and {len(missing) - 6} more" if len(missing) > 6 else "")
-        flags.append(f"The T1w cuts through {names}; regions not wholly in view are n/a.")
+        flags.append(f"The T1w cuts through {some(missing, 6)}; regions not wholly in view are n/a.")
 
     def table(
         name: str, modality: str, what: str, units: str, names: dict[int, str], values: Array

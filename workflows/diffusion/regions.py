@@ -13,6 +13,7 @@ from brainbraid.workflows.diffusion.merging import CleanScan
 from brainbraid.workflows.diffusion.parcellations import read_parcellation
 from brainbraid.workflows.diffusion.tracking.tensors import fit_tensors
 from brainbraid.workflows.images import Array, Image, load_image
+from brainbraid.workflows.messages import some
 from brainbraid.workflows.products import Derivative, Product
 from brainbraid.workflows.registration import (
     Registration,
@@ -95,10 +96,10 @@ def place_atlases(
             (Derivative(f"atlas-{name}_dseg.nii.gz", on_scan.save(folder / f"{name}.nii.gz"), metadata),),
             flags=(
                 f"The scan covers too little of {len(uncovered)} of the {name} regions, whose edges are n/a: "
-                f"{_some(uncovered)}.",
+                f"{some(uncovered)}.",
             )
             * bool(uncovered),
-            facts={f"{name} regions covered only in part": _some(tuple(partial)) or "none"},
+            facts={f"{name} regions covered only in part": some(partial) or "none"},
         )
     path = b0.like(mask).save(folder / "mask.nii.gz")
     product += Product((Derivative("desc-brain_mask.nii.gz", path, {"Type": "Brain"}),))
@@ -137,7 +138,3 @@ def _shares(labels: Image, inside: Array, numbers: list[int]) -> Array:
     values, size = labels.data[labelled].astype(np.intp), max(numbers) + 1
     within, total = np.bincount(values, inside[labelled], size), np.bincount(values, minlength=size)
     return np.asarray(within[numbers] / np.maximum(total[numbers], 1))
-
-
-def _some(names: tuple[str, ...]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from brainbraid.workflows.atlas import DK_CORTEX
+from brainbraid.workflows.messages import some
 from brainbraid.workflows.products import Derivative, Product
 from brainbraid.workflows.scans import ScanError
 from brainbraid.workflows.tables import write_table
@@ -107,8 +108,7 @@ def read_stats(subject: Path) -> Stats:
         notes.append("There is no wmparc.stats, so the regional white-matter volumes are n/a.")
         absent = [name for name in absent if name not in _WHITE_MATTER]
     if absent:
-        listed = ", ".join(absent[:6]) + (", ..." if len(absent) > 6 else "")
-        notes.append(f"{len(absent)} measures are not in the stats files, and are n/a: {listed}")
+        notes.append(f"{len(absent)} measures are not in the stats files, and are n/a: {some(absent, 6)}")
     measures = {name: values.get(name, math.nan) for name in names}
     return Stats(measures, values.get(INTRACRANIAL_VOLUME, math.nan), _version(aseg), tuple(notes))
 
