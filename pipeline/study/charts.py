@@ -61,7 +61,8 @@ def roc(table: pd.DataFrame, labels: Mapping[str, str]) -> str:
     for name, colour in zip(labels, _CURVES, strict=False):
         curve = table.loc[table["model"] == name, ["false_positive_rate", "true_positive_rate"]]
         lines += axes.plot(*curve.to_numpy().T, colour, lw=1.1 if lines else 2.2, zorder=2 if lines else 3)
-    axes.legend(lines, list(labels.values())[: len(lines)], loc="lower right", handlelength=1, fontsize=8)
+    names = list(labels.values())[: len(lines)]
+    axes.legend(lines, names, loc="lower right", handlelength=1, fontsize=8, frameon=True, edgecolor="none")
     return picture(figure)
 
 

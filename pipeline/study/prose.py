@@ -1,6 +1,6 @@
 """The sentences of a report: its verdict, and a methods paragraph made from what ran."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 
 import pandas as pd
@@ -114,6 +114,17 @@ def describe_arm(name: str) -> str:
     if name.startswith(UNADJUSTED):
         return f"{name.removeprefix(UNADJUSTED)} with no confounds removed"
     return label_arm(name) if name.startswith("only:") else MODELS[name].summary
+
+
+def glossary(names: Iterable[str]) -> dict[str, str]:
+    """Explain the rows of the scores, with one entry for all the single modalities."""
+    entries = {}
+    for name in names:
+        if name.startswith("only:") and name not in (CONFOUNDS_ALONE, PATTERN_ALONE):
+            entries["only:<modality>"] = "ridge on that modality alone"
+        else:
+            entries[name] = describe_arm(name)
+    return entries
 
 
 def methods(plan: Plan, widths: Mapping[str, int], device: str, genotypes: str = "") -> str:

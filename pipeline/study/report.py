@@ -112,7 +112,7 @@ def write_report(study: Path, plan: Plan, findings: Findings) -> None:
         pictures=pictures,
         notes=design.notes,
         left_out=design.left_out.groupby(design.left_out).groups,
-        arms={name: prose.describe_arm(name) for name in names},
+        arms=prose.glossary(names),
         features=_leading_features(tables, plan.settings.max_features),
         genetics=snp_findings.snp_section(tables),
     )
