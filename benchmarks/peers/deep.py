@@ -23,7 +23,7 @@ SEARCHED = ("mdnn", "deep-ib", "distill", "teacher-features", "dcca", "dccae", "
 
 def rows(bench: Bench) -> Iterator[Versus]:
     with one_thread():
-        yield canonical(bench)
+        yield from canonical(bench)
         yield stacking(bench)
 
 
@@ -41,7 +41,7 @@ def stacking(bench: Bench) -> Versus:
         Cost(stacked.sum()),
         "The same fits one by one",
         Cost(single.sum()),
-        f"Within {difference:.0e} in float64; the least gain is {min(single / stacked):.1f}",
+        f"In float64 they differ by {difference:.1g}; the least gain is {min(single / stacked):.1f}",
     )
 
 
@@ -51,8 +51,11 @@ def held_out_correlation(train: list[np.ndarray], test: list[np.ndarray]) -> flo
     return float(sum(np.corrcoef(a, b)[0, 1] for a, b in zip(left.T, right.T, strict=True)))
 
 
-def our_dcca(X: pd.DataFrame, y: np.ndarray, X_test: pd.DataFrame, seed: int) -> tuple[float, float]:
-    cost, model = timed(fit, "dcca", X, y, seed, n_members=1, input_noise=0.2)
+def our_dcca(
+    X: pd.DataFrame, y: np.ndarray, X_test: pd.DataFrame, seed: int, **settings: int
+) -> tuple[float, float]:
+    """The whole fit is timed, with the classifier on the codes, which the peer does not have."""
+    cost, model = timed(fit, "dcca", X, y, seed, n_members=1, input_noise=0.2, **settings)
     codes = (np.hsplit(model.transform(rows).to_numpy(), 2) for rows in (X, X_test))
     return cost.seconds, held_out_correlation(*codes)
 
@@ -106,7 +109,8 @@ def zoo_dcca(
     return seconds, held_out_correlation(*codes)
 
 
-def canonical(bench: Bench) -> Versus:
+def canonical(bench: Bench) -> Iterator[Versus]:
+    """Ours until it stops by itself, and for the fewest epochs that reach the peer's correlation."""
     X, y = read_cohort(bench.data, "uci_mfeat")
     X = X.loc[:, X.columns.str.startswith(VIEWS)]
     draws = [(seed, *split(X, y, seed)) for seed in range(1 if bench.quick else 5)]
@@ -119,8 +123,14 @@ def canonical(bench: Bench) -> Versus:
     job = f"One `dcca` network, two views of {len(y):,} digits, one thread"
     ours, cost = score(our_dcca)
     if not (find_spec("cca_zoo") and find_spec("lightning")):
-        return Versus(job, cost, "cca-zoo", None)
+        yield Versus(job, cost, "cca-zoo", None)
+        return
     theirs, their_cost = max((score(partial(zoo_dcca, rate=r)) for r in (0.001, 0.01)), key=lambda s: s[0])
-    return Versus(
-        job, cost, "cca-zoo", their_cost, f"Held-out sum of ten correlations {ours:.2f} and {theirs:.2f}"
-    )
+    results = "Held-out sum of ten correlations {:.2f} and {:.2f}".format
+    yield Versus(job, cost, "cca-zoo", their_cost, results(ours, theirs))
+    for epochs in range(2, 62, 2):
+        ours, cost = score(partial(our_dcca, max_epochs=epochs))
+        if ours >= theirs:
+            break
+    job = f"The same, until it reaches the peer's correlation: {epochs} epochs"
+    yield Versus(job, cost, "cca-zoo", their_cost, results(ours, theirs))

@@ -1,4 +1,4 @@
-"""Ridge and lasso with their five-fold search, beside scikit-learn and R's glmnet.
+"""Ridge and lasso with their five-fold search, beside the faster of scikit-learn and R's glmnet.
 
 The peers are handed the standardised matrix, and only those of our penalties that our search cannot stop
 short of: down to the third past the best. Log losses are on 5,000 new people.
@@ -57,7 +57,7 @@ def glmnet(x: Floats, y: Ints, l1_ratio: float, strengths: Floats, folder: Path)
     return Cost(seconds), np.array(coef)
 
 
-def compare(name: str, n_people: int, n_features: int, scratch: Path) -> Iterator[Versus]:
+def compare(name: str, n_people: int, n_features: int, scratch: Path) -> Versus:
     X, y = correlated_sources(n_people, n_features=n_features)
     new, truth = correlated_sources(5000, n_features=n_features, seed=1)
     cost, model = timed(make_model(name, device="cpu").fit, X, y)
@@ -66,21 +66,16 @@ def compare(name: str, n_people: int, n_features: int, scratch: Path) -> Iterato
     unit = np.abs((y - y.mean()) @ x).max() if l1_ratio else x.shape[1]
     strengths = np.array(grid[: grid.index(model.settings_["penalty"]) + 4]) * unit / n_people
     job, ours = f"`{name}` with its search, {n_people:,} x {x.shape[1]:,}", model.predict_proba(new)
-    peers = {
-        "scikit-learn": scikit_learn(x, y, l1_ratio, strengths),
-        "glmnet": glmnet(x, y, l1_ratio, strengths, scratch),
-    }
-    for peer, outcome in peers.items():
-        if outcome is None:
-            yield Versus(job, cost, peer, None)
-            continue
-        theirs, coef = outcome
-        losses = log_loss(truth, ours), log_loss(truth, expit(coef[0] + x_new @ coef[1:]))
-        yield Versus(job, cost, peer, theirs, "log loss {:.3f} against {:.3f}".format(*losses))
+    peers = {"scikit-learn": scikit_learn(x, y, l1_ratio, strengths)}
+    if outcome := glmnet(x, y, l1_ratio, strengths, scratch):
+        peers["R glmnet"] = outcome
+    peer, (theirs, coef) = min(peers.items(), key=lambda item: item[1][0].seconds)
+    losses = log_loss(truth, ours), log_loss(truth, expit(coef[0] + x_new @ coef[1:]))
+    return Versus(job, cost, peer, theirs, "Log loss {:.3f} and {:.3f}".format(*losses))
 
 
 def rows(bench: Bench) -> Iterator[Versus]:
     for name in "ridge", "lasso":
         make_model(name, device="cpu").fit(*correlated_sources(50))  # the first fit loads torch
         for shape in [(200, 20)] if bench.quick else [(500, 100), (500, 2000), (10_000, 100)]:
-            yield from compare(name, *shape, bench.scratch)
+            yield compare(name, *shape, bench.scratch)

@@ -3,7 +3,8 @@
 All take 1 mm steps from seeds where FA is 0.2 or more, and keep streamlines of 10 to 250 mm. Fitting,
 compiling and loading are left out for all. A peer is run on fewer seeds, and its time is scaled to as many
 kept steps as ours made. ``hough`` has no peer. MRtrix3's SD_STREAM and iFOD1 and dipy's probabilistic
-tracker are slower than the peers here.
+tracker are slower than the peers here. Tensor_Det refits a tensor at each step, and cuslines draws from our
+fibre ODFs.
 """
 
 import importlib.util
@@ -41,10 +42,10 @@ def rows(bench: Bench) -> Iterator[Versus]:
         trace_network(replace(tracker, seeds=100), models, counters)
         if name in PROBABILISTIC:
             peer, rate, tractogram = "cuslines, on the CPU", probabilistic, None
-            differences = "It draws from our fibre ODFs and returns streamlines; ours fills a matrix"
+            differences = "It returns streamlines; ours fills a matrix"
         else:
             peer, rate, tractogram = "MRtrix3 `Tensor_Det`", deterministic, bench.scratch / "ours.tck"
-            differences = "Both write a .tck; it refits a tensor at each step, and ours fills a matrix too"
+            differences = "Both write a .tck; ours fills a matrix too"
         cost, network = timed(trace_network, tracker, models, counters, tractogram)
         job = f"Tracing by `{name}`, {network.steps / 1e6:.1f} million steps"
         yield Versus(job, cost, peer, Cost(network.steps / rate) if rate else None, differences)

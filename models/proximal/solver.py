@@ -17,8 +17,9 @@ from brainbraid.models.proximal.quadratic import Quadratic
 WIDE = 400
 # A linear problem with more rows than this, and twice as many as features, is solved on their Gram matrix.
 TALL = 3000
-# Settings x outputs that share one matrix product. More leaves less to gain from warm starts.
-STAGE = 4
+# Settings x outputs that share one matrix product. More leaves less to gain from warm starts, and solves
+# weak penalties, the slowest, that a search would have stopped short of.
+STAGE = 2
 # A step size grows by at most this factor each iteration.
 GROWTH = 1.1
 
@@ -135,7 +136,7 @@ def _solve_whole(problem: Problem, start: Parts, stopping: Stopping) -> Solution
     return _descend(problem, start, stopping)
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def _descend(problem: Problem, start: Parts, stopping: Stopping) -> Solution:
     """Each member has its own step size, momentum and stopping time.
 
