@@ -1,16 +1,19 @@
-PYTHON ?= python3
+# dipy, cyvcf2 and pgenlib have no builds for a later Python.
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 VENV ?= .venv
 BIN := $(VENV)/bin
 OUT ?= build/run
 LAYERS := models workflows pipeline
 # A CPU build of torch where pip's find-links folders hold one; otherwise pip's own choice.
-TORCH_WHEEL ?= $(firstword $(wildcard $(addsuffix /torch-*+cpu-cp311-*.whl,$(PIP_FIND_LINKS))))
+TORCH_WHEEL ?= $(firstword $(wildcard $(addsuffix /torch-*+cpu-cp$(subst .,,$(VERSION))-*.whl,$(PIP_FIND_LINKS))))
 
 .PHONY: install run test lint bench
 
 install: $(VENV)/.installed
 
-$(VENV)/.installed: pyproject.toml
+$(VENV)/.installed: pyproject.toml .python-version
+	@command -v $(PYTHON) >/dev/null || { echo "Install Python $(VERSION), or name it: make PYTHON=path" >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet $(TORCH_WHEEL) -e '.[test]'
 	touch $@
@@ -77,7 +80,7 @@ sif: image
 
 # Needs uv. Pins that still fit pyproject.toml are kept.
 lock:
-	uv pip compile --quiet --no-header --no-annotate --python-version 3.11 \
+	uv pip compile --quiet --no-header --no-annotate --python-version $(VERSION) \
 	    --python-platform x86_64-manylinux_2_36 --output-file containers/requirements.txt pyproject.toml
 
 descriptor: install

@@ -7,11 +7,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import psutil
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,11 @@ class Cost:
     seconds: float
     gigabytes: float | None = None
     """The peak over time of all its processes together, with shared pages counted once."""
+
+    @classmethod
+    def of_steps(cls, steps: list[Self]) -> Self:
+        """Of commands that ran one after the other."""
+        return cls(sum(step.seconds for step in steps), max(step.gigabytes or 0 for step in steps))
 
     def __str__(self) -> str:
         seconds = f"{self.seconds:.3g}" if self.seconds < 10 else f"{self.seconds:,.0f}"
@@ -63,7 +66,7 @@ class Growth:
     """How many times the work the large input is: its voxels, steps or people over the small one's."""
 
 
-def timed(function: Callable[..., T], *arguments: Any, **keywords: Any) -> tuple[Cost, T]:
+def timed[T](function: Callable[..., T], *arguments: Any, **keywords: Any) -> tuple[Cost, T]:
     """Call a function in this process."""
     start = time.perf_counter()
     result = function(*arguments, **keywords)

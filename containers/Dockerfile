@@ -1,14 +1,9 @@
 # brainbraid as a BIDS App. Build it from the repository's root; `make image` does.
 
-# Any Debian 12 will do, since the lock file is for its Python 3.11.
-ARG BASE_IMAGE=debian:bookworm-slim
+# A Debian with the Python of .python-version, which the lock file is for.
+ARG BASE_IMAGE=python:3.14-slim-bookworm
 # An image to take FreeSurfer from, such as freesurfer/freesurfer:7.4.1. The default has none to give.
 ARG FREESURFER_IMAGE=${BASE_IMAGE}
-
-FROM ${BASE_IMAGE} AS python
-RUN apt-get update \
-    && apt-get install -y --no-install-recommends python3 \
-    && rm -rf /var/lib/apt/lists/*
 
 FROM ${FREESURFER_IMAGE} AS freesurfer
 RUN mkdir -p /usr/local/freesurfer
@@ -17,10 +12,8 @@ RUN mkdir -p /usr/local/freesurfer
 FROM scratch AS wheels
 COPY LICENSE /
 
-FROM python AS build
-RUN apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates python3-venv \
-    && python3 -m venv /opt/brainbraid
+FROM ${BASE_IMAGE} AS build
+RUN python3 -m venv /opt/brainbraid
 ENV PATH=/opt/brainbraid/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 # cpu or cuda. The CPU build of torch comes from the folder of wheels or from the extra index.
 ARG TORCH=cpu
@@ -46,7 +39,7 @@ RUN --mount=type=secret,id=certificates \
     && pip install --no-deps /source \
     && pip check
 
-FROM python
+FROM ${BASE_IMAGE}
 ARG FREESURFER_DIR=/usr/local/freesurfer
 COPY --from=freesurfer ${FREESURFER_DIR}/ /usr/local/freesurfer/
 RUN if [ -e /usr/local/freesurfer/bin/recon-all ]; then \

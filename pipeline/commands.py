@@ -44,7 +44,7 @@ def run(options: Options) -> None:
         log.info("Next: %s", command_line(options["bids"], options["out"], "group", options=kept))
 
 
-def _group(options: Options, job: "ParticipantRun", labels: list[str]) -> None:
+def _group(options: Options, job: ParticipantRun, labels: list[str]) -> None:
     from brainbraid.pipeline.discovery.freesurfer import find_subjects
     from brainbraid.pipeline.group import build_group, nothing_finished
     from brainbraid.pipeline.locks import locked
@@ -168,7 +168,7 @@ def _feature_folder(folder: Path) -> Path:
     return folder
 
 
-def _prepare(options: Options, *, needs_recon_all: bool) -> tuple["ParticipantRun", list[str]]:
+def _prepare(options: Options, *, needs_recon_all: bool) -> tuple[ParticipantRun, list[str]]:
     """Check the folders and options of ``run`` or ``submit``; return what to do, and for whom."""
     from brainbraid.pipeline.output import check_input, check_output
     from brainbraid.pipeline.preflight import check_tracers, choose_participants
@@ -185,7 +185,7 @@ def _prepare(options: Options, *, needs_recon_all: bool) -> tuple["ParticipantRu
     return job, labels
 
 
-def _participant_run(options: Options, people: int, needs_recon_all: bool) -> "ParticipantRun":
+def _participant_run(options: Options, people: int, needs_recon_all: bool) -> ParticipantRun:
     from brainbraid.pipeline.discovery.freesurfer import recon_dir, subjects_dirs
     from brainbraid.pipeline.participant import ParticipantRun
     from brainbraid.workflows.anatomical.freesurfer.settings import find_freesurfer

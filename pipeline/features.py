@@ -31,7 +31,7 @@ EDGE = "--"
 
 @dataclass(frozen=True)
 class Genotyped:
-    calls: "Genotypes"
+    calls: Genotypes
     columns: NDArray[np.intp]
     """Each row's column of the calls, or -1."""
 

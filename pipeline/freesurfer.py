@@ -58,7 +58,7 @@ def unless_gone(out: Path, record: Record) -> Record:
     return record
 
 
-def reconstruct(t1w: "Acquisition", found: Path | None, settings: FreeSurferSettings, work_dir: Path) -> Path:
+def reconstruct(t1w: Acquisition, found: Path | None, settings: FreeSurferSettings, work_dir: Path) -> Path:
     """Return a visit's finished recon-all folder, running or resuming recon-all if there is none."""
     own = settings.subjects_dir / subject_id(t1w.participant, t1w.session)
     if found and found.resolve() != own and not stats.unfinished(found):

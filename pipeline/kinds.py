@@ -24,9 +24,9 @@ class Kind:
     T1w) if it is needed, and returns a workflow whose ``outputnode`` has a ``product``."""
     method: int = 1
     """Raised whenever a release changes the measures so that old and new ones cannot be mixed."""
-    arguments: Callable[["Acquisition"], dict[str, Any]] = lambda acquisition: {}
+    arguments: Callable[[Acquisition], dict[str, Any]] = lambda acquisition: {}
     """What the builder takes from the acquisition, beside its scans."""
-    narrow: Callable[[Any, "Acquisition"], Any] = lambda settings, acquisition: settings
+    narrow: Callable[[Any, Acquisition], Any] = lambda settings, acquisition: settings
     """Leaves of the settings what bears on this acquisition."""
     needs_anatomy: bool = True
     neutral: tuple[str, ...] = ()
@@ -45,7 +45,7 @@ class Kind:
     def build(self, **arguments: Any) -> Any:
         return getattr(import_module(self.module), self.builder.partition(":")[2])(**arguments)
 
-    def recipe(self, settings: Any, acquisition: "Acquisition") -> dict[str, Any]:
+    def recipe(self, settings: Any, acquisition: Acquisition) -> dict[str, Any]:
         """Return what must be equal for two scans' features to be comparable."""
         chosen = {name: value for name, value in describe(settings).items() if name not in self.neutral}
         return {"method": self.method, **chosen} | ({"source": "qsiprep"} if acquisition.preprocessed else {})

@@ -25,7 +25,7 @@ class Need:
     """On one core."""
     gigabytes: float = 0
 
-    def __add__(self, then: "Need") -> "Need":
+    def __add__(self, then: Need) -> Need:
         """One piece of work after another."""
         return Need(self.seconds + then.seconds, max(self.gigabytes, then.gigabytes))
 
@@ -66,5 +66,5 @@ def _values(scan: Scan) -> int:
 
     try:
         return math.prod(read_header(scan.path).shape)
-    except (ScanError, OSError):
+    except ScanError, OSError:
         return 0

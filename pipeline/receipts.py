@@ -89,7 +89,7 @@ class ReceiptChecker:
                 name in receipt["files"] and self._unchanged(path, *receipt["files"][name])
                 for name, path in request.files.items()
             )
-        except (OSError, DamagedError):
+        except OSError, DamagedError:
             return False
 
     def _unchanged(self, path: Path, size: int, changed: int, digest: str) -> bool:

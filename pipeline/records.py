@@ -176,7 +176,7 @@ def _read(path: Path) -> Record:
     try:
         content = read_versioned(path, "derivatives")
         return Record(ScanId(**content.pop("scan")), **content)
-    except (DamagedError, KeyError, TypeError):
+    except DamagedError, KeyError, TypeError:
         person = path.parents[1].name
         *words, kind = path.stem.removeprefix(f"{person}_").split("_")
         session, acq, tracer = map(

@@ -30,7 +30,7 @@ _MEMBERSHIP = Path("/proc/self/cgroup")
 
 def granted_cores() -> int:
     """Return the cores of the allocation, not of the node."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = os.process_cpu_count() or 1
     quotas = _limits("", "cpu.max") + _limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
     shares = [max(1, round(quota / period)) for quota, period in quotas]
     told = [int(text) for name in _CORE_VARIABLES if (text := os.environ.get(name, "")).isdigit()]

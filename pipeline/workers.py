@@ -18,14 +18,12 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib import import_module
 from multiprocessing.connection import Connection, Pipe
 from queue import SimpleQueue
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import cloudpickle
 
 from brainbraid.pipeline.errors import BrainbraidError
 from brainbraid.pipeline.resources import environment
-
-Job = TypeVar("Job")
 
 _START = f"import sys; sys.path[:] = sys.argv[4:]; from {__name__} import _serve; _serve(*sys.argv[1:4])"
 
@@ -69,7 +67,7 @@ class Workers:
         while self._feeders:
             self._feeders.pop().join(timeout=1)  # time to let go of what they hold
 
-    def map(
+    def map[Job](
         self,
         function: Callable[[Job], Any],
         jobs: Iterable[Job],
@@ -140,7 +138,7 @@ class _Worker:
             try:
                 self._channel.send_bytes(cloudpickle.dumps((function, job)))
                 answer = self._channel.recv_bytes()
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 raise WorkerDiedError(_cause_of_death(self._kill())) from None
         return pickle.loads(answer)
 

@@ -168,12 +168,12 @@ def names_file(labels: Path) -> Path:
 
 
 @cache
-def template() -> "Image":
+def template() -> Image:
     """Load the T1w template: 1 mm, RAS, brain only, from 0 to 1. It is shared, so do not write to it."""
     return _icbm("t1")
 
 
-def tissue_priors() -> "Image":
+def tissue_priors() -> Image:
     """Load the probabilities of CSF, grey matter and white matter, as a 4D image on the template's grid."""
     import numpy as np
 
@@ -183,7 +183,7 @@ def tissue_priors() -> "Image":
 
 
 @cache
-def template_labels(atlas: Literal["HO113", "DK"], wide: bool = False) -> "Image":
+def template_labels(atlas: Literal["HO113", "DK"], wide: bool = False) -> Image:
     """Load an atlas, on the template's grid. It is shared, so do not write to it.
 
     The ``wide`` map holds the cortical regions alone, widened to wherever a person's cortex may land.
@@ -193,7 +193,7 @@ def template_labels(atlas: Literal["HO113", "DK"], wide: bool = False) -> "Image
     return load_image(RESOURCES / f"atlas-{atlas}{'_desc-wide' * wide}_dseg.nii.gz", dtype=None)
 
 
-def _icbm(kind: str) -> "Image":
+def _icbm(kind: str) -> Image:
     from brainbraid.workflows.images import load_image
 
     # Importing nilearn takes longer than reading the file.

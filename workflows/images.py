@@ -39,22 +39,22 @@ class Image:
         """In cubic millimetres."""
         return float(abs(np.linalg.det(self.affine[:3, :3])))
 
-    def like(self, data: Array) -> "Image":
+    def like(self, data: Array) -> Image:
         """Put other values on this grid."""
         return Image(data, self.affine)
 
-    def crop(self, box: tuple[slice, ...]) -> "Image":
+    def crop(self, box: tuple[slice, ...]) -> Image:
         """Cut out a box of voxels, which keep their place in the world."""
         affine = self.affine.copy()
         affine[:3, 3] += self.affine[:3, :3] @ [side.start or 0 for side in box]
         affine[:3, :3] *= [side.step or 1 for side in box]
         return Image(np.ascontiguousarray(self.data[box]), affine)
 
-    def canonical(self) -> "Image":
+    def canonical(self) -> Image:
         """Swap and flip the voxel axes to the nearest to RAS."""
         return self.oriented_like(np.eye(4))
 
-    def oriented_like(self, affine: Array) -> "Image":
+    def oriented_like(self, affine: Array) -> Image:
         """Swap and flip the voxel axes to the order of another affine's. No value changes its place."""
         change = nib.orientations.ornt_transform(nib.io_orientation(self.affine), nib.io_orientation(affine))
         data = np.ascontiguousarray(nib.apply_orientation(self.data, change))

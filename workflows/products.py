@@ -47,7 +47,7 @@ class Product:
     covariates: dict[str, float] = field(default_factory=dict)
     """Columns for the feature folder's participants table, such as ``head_size``."""
 
-    def __add__(self, other: "Product") -> "Product":
+    def __add__(self, other: Product) -> Product:
         return Product(
             self.derivatives + other.derivatives,
             self.figures + other.figures,

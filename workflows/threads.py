@@ -1,11 +1,10 @@
 """Array work spread over the granted cores, with the same result on any number of them."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -13,13 +12,11 @@ from threadpoolctl import ThreadpoolController
 
 from brainbraid.workflows.images import Array
 
-Result = TypeVar("Result")
-
 _SMALLEST_SLAB = 200_000
 """Fewer values take less time than starting a thread does."""
 
 
-def each(function: Callable[..., Result], *arguments: Iterable[Any]) -> Iterator[Result]:
+def each[Result](function: Callable[..., Result], *arguments: Iterable[Any]) -> Iterator[Result]:
     """Map in order on as many threads as numba is allowed, holding only a few results at a time.
 
     The function should spend its time in numpy, scipy or a kernel, which release the GIL.
@@ -27,17 +24,11 @@ def each(function: Callable[..., Result], *arguments: Iterable[Any]) -> Iterator
     threads = numba.get_num_threads()
     with one_blas_thread():
         if threads == 1:
-            yield from map(function, *arguments)
+            yield from map(function, *arguments, strict=True)
             return
         # numba's count is kept by thread, so a call of this function inside ``function`` starts no more.
         with ThreadPoolExecutor(threads, initializer=numba.set_num_threads, initargs=(1,)) as pool:
-            waiting: deque[Future[Result]] = deque()
-            for items in zip(*arguments, strict=True):
-                waiting.append(pool.submit(function, *items))
-                if len(waiting) > 3 * threads:
-                    yield waiting.popleft().result()
-            while waiting:
-                yield waiting.popleft().result()
+            yield from pool.map(function, *arguments, buffersize=3 * threads)
 
 
 def by_blocks(function: Callable[[slice], Array], count: int, size: int) -> Array:

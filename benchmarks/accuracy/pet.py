@@ -8,12 +8,12 @@ import argparse
 import tempfile
 import time
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-from nibabel.affines import apply_affine, from_matvec
+from nibabel.affines import apply_affine
 
+from benchmarks import ants
 from brainbraid.pipeline.simulate.cohort import draw_cohort
 from brainbraid.pipeline.simulate.head import make_head, simulate_t1w
 from brainbraid.pipeline.simulate.pet import draw_poses, simulate_pet
@@ -36,14 +36,9 @@ def _ours(scan: Scan, anatomy: Anatomy, folder: Path) -> tuple[list[Array], bool
 
 
 def _ants(scan: Scan, anatomy: Anatomy, folder: Path) -> tuple[list[Array], bool]:
-    import ants
-
-    fixed, moving = (ants.image_read(str(path)) for path in (anatomy.t1w, scan.path))
-    result = ants.registration(fixed, moving, "Rigid", outprefix=str(folder / "ants"))
-    transform = ants.read_transform(result["fwdtransforms"][0])
-    linear, centre = transform.parameters[:9].reshape(3, 3), transform.fixed_parameters
-    lps = np.diag([-1, -1, 1, 1])
-    return [lps @ from_matvec(linear, transform.parameters[9:] + centre - linear @ centre) @ lps], False
+    load_image(anatomy.t1w).save(folder / "fixed.nii")
+    load_image(scan.path).save(folder / "moving.nii")
+    return [ants.rigid(folder)], False
 
 
 def main() -> None:
@@ -51,7 +46,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="not used: the scans are simulated")
     parser.add_argument("--quick", action="store_true")
     people = draw_cohort(1 if parser.parse_args().quick else 6, random_seed=1)
-    tools = {"brainbraid": _ours} | ({"ANTs `Rigid`": _ants} if find_spec("ants") else {})
+    tools = {"brainbraid": _ours} | ({"ANTs `Rigid`": _ants} if ants.installed() else {})
     results: dict[tuple[str, int, str], list[tuple[float, bool, float]]] = {}
     for person in people:
         with tempfile.TemporaryDirectory() as name:

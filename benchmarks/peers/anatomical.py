@@ -5,24 +5,14 @@ thickness or pictures.
 """
 
 import os
-import sys
 from collections.abc import Iterator
-from importlib.util import find_spec
 
+from benchmarks import ants
 from benchmarks.growth._anatomical_scans import add_scan, real_t1w, resampled_t1w
-from benchmarks.timing import Bench, Versus, brainbraid, measure
+from benchmarks.timing import Bench, Versus, brainbraid
 from brainbraid.workflows import atlas
 from brainbraid.workflows.images import load_image
 from brainbraid.workflows.scans import ANATOMY_FILES
-
-ANTS = """
-import sys, ants
-t1w, mask, template = map(ants.image_read, sys.argv[1:])
-image = ants.n4_bias_field_correction(t1w)
-ants.registration(image * mask, template, "SyN", outprefix="syn")
-found = ants.atropos(a=image, x=mask, i="kmeans[3]", m="[0.2,1x1x1]", c="[5,0]")
-found["segmentation"].to_file("classes.nii")
-"""
 
 
 def rows(bench: Bench) -> Iterator[Versus]:
@@ -35,12 +25,14 @@ def rows(bench: Bench) -> Iterator[Versus]:
         for out in ("first", "later")
     )
     theirs, agreement = None, ""
-    if find_spec("ants"):
+    if ants.installed():
         mask, tissues = (
             bench.scratch / f"later/sub-1/anat/sub-1_{ANATOMY_FILES[name]}" for name in ("mask", "tissues")
         )
-        template = atlas.template().save(bench.scratch / "template.nii")
-        theirs = measure(sys.executable, "-c", ANTS, t1w, mask, template, cwd=bench.scratch)
+        inputs = {"t1w": load_image(t1w), "mask": load_image(mask), "moving": atlas.template()}
+        for name, given in inputs.items():
+            given.save(bench.scratch / f"{name}.nii")
+        theirs = ants.segment(bench.scratch)
         own, other = (
             load_image(tissues).data[..., 2] > 0.5,
             load_image(bench.scratch / "classes.nii").data == 3,

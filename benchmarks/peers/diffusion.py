@@ -40,4 +40,4 @@ def mrtrix(stem: Path, seeds: int, folder: Path) -> Cost:
     convert = ["mrconvert", f"{stem}.nii.gz", "dwi.mif", "-fslgrad", f"{stem}.bvec", f"{stem}.bval"]
     steps = [convert, *(step.format(seeds=seeds).split() for step in CHAIN)]
     costs = [measure(*step, "-nthreads", granted_cores(), "-quiet", cwd=folder) for step in steps]
-    return Cost(sum(cost.seconds for cost in costs), max(cost.gigabytes or 0 for cost in costs))
+    return Cost.of_steps(costs)

@@ -35,9 +35,9 @@ Outcome = tuple[Cost, Floats]  # with the intercept, then the weights
 
 def scikit_learn(x: Floats, y: Ints, l1_ratio: float, strengths: Floats) -> Outcome:
     search = LogisticRegressionCV(
-        Cs=1 / (strengths * len(y)),
+        alphas=strengths * len(y),
         l1_ratios=[l1_ratio],
-        solver="liblinear" if l1_ratio else "lbfgs",
+        solver="auto",
         scoring="neg_log_loss",
         max_iter=1000,
         random_state=0,

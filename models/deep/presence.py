@@ -30,15 +30,15 @@ def presence_offsets(present: Bools, y: Ints, usable: Bools, log_prior: Floats) 
         terms = np.hstack([patterns, np.eye(len(patterns))[:, counts >= _COMMON]])
         cells, weights = np.unique(np.column_stack([pattern, y[usable]]), axis=0, return_counts=True)
         # Hardly any penalty: whatever it held back, the network would go on to learn.
-        model = LogisticRegression(C=1e3, solver="newton-cholesky", tol=1e-6)
+        model = LogisticRegression(alpha=1e-3, solver="newton-cholesky", tol=1e-6)
         with threadpool_limits(1):
             model.fit(terms[cells[:, 0]], cells[:, 1], sample_weight=weights)
         fitted = model.predict_proba(terms)
         possible = fitted * counts[:, None] > _UNSEEN
         possible[cells[:, 0], np.searchsorted(classes, cells[:, 1])] = True
-        log_p[np.ix_(usable, classes)] = np.log(fitted, out=np.full_like(fitted, _NEVER), where=possible)[
-            pattern
-        ]
+        log_p[np.ix_(np.flatnonzero(usable), classes)] = np.log(
+            fitted, out=np.full_like(fitted, _NEVER), where=possible
+        )[pattern]
     log_p -= log_prior
     return log_p
 

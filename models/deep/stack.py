@@ -66,7 +66,8 @@ def train(network: Network, members: Sequence[Member], schedule: Schedule) -> li
     rows = min(schedule.batch_size, longest)
     steps = int(np.clip(math.ceil(longest / rows), *_STEPS_PER_EPOCH))
     n_stacks = math.ceil(len(members) / _stack_limit(network, members, schedule))
-    stacks = [[members[i] for i in part] for part in np.array_split(np.arange(len(members)), n_stacks)]
+    parts = np.array_split(np.arange(len(members)), n_stacks)
+    stacks = [[members[i] for i in part.tolist()] for part in parts]
 
     def run(stack: list[Member]) -> FlatWeights:
         with torch.enable_grad():

@@ -111,7 +111,7 @@ def _holds(path: Path, needed: int) -> bool:
         with gzip.open(path) as content:
             content.seek(needed - 1)
             return bool(content.read(1))
-    except (OSError, EOFError, zlib.error):
+    except OSError, EOFError, zlib.error:
         return False
 
 

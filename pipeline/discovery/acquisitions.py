@@ -150,5 +150,5 @@ def weighted_volumes(image: BidsImage) -> int | None:
     try:
         words = image.scan.bval.read_text(encoding="utf-8-sig").replace(",", " ").split()
         return sum(float(word) > 100 for word in words)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +68,7 @@ def _copy(path: Path, target: Path) -> None:
             variants.write("#CHROM\tPOS\tID\tREF\tALT\n")
             calls.write(BED_MAGIC)
             records = _records(reader, path)
-            while batch := list(islice(records, _AT_ONCE)):
+            for batch in batched(records, _AT_ONCE, strict=False):
                 variants.writelines(line for line, _ in batch)
                 calls.write(bed_rows(np.stack([copies for _, copies in batch])))
 

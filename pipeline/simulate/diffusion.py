@@ -85,7 +85,7 @@ def simulate_dwi(person: Person, head: Head, gradients: Gradients) -> tuple[Imag
     rng = person.random("DWI")
     voxels = grid(3.5, (168, 203, 161), CENTRE + np.array([0, 0, 3]))
     scanned = ScannedHead(person, head, voxels, random_pose(rng, 2, 2), distortion=3)
-    signal = np.stack(list(map(scanned.volume, gradients.bvals, gradients.bvecs)), axis=-1)
+    signal = np.stack(list(map(scanned.volume, gradients.bvals, gradients.bvecs, strict=True)), axis=-1)
     noisy = person.site.gain * rician(signal, 0.011 * person.site.noise, rng)
     sidecar = {"PhaseEncodingDirection": "j", "TotalReadoutTime": 0.03, "EchoTime": 0.08}
     return voxels.like(np.rint(noisy).astype(np.int16)), sidecar

@@ -34,7 +34,7 @@ def covariate_aucs(design: Design) -> dict[str, float]:
     for covariate in design.covariates:
         values = _standardised(covariate, design)
         held_out = cross_val_predict(
-            LogisticRegression(C=10), values, design.y, cv=PredefinedSplit(fold), method="predict_proba"
+            LogisticRegression(alpha=0.1), values, design.y, cv=PredefinedSplit(fold), method="predict_proba"
         )
         aucs[covariate.name] = scores(design.y, held_out[None], fold[None])["auc"]
     return aucs

@@ -28,7 +28,7 @@ class Covariate:
     high: float | None = None
 
     @classmethod
-    def of(cls, people: pd.DataFrame, name: str, *, categorical: bool = False) -> "Covariate":
+    def of(cls, people: pd.DataFrame, name: str, *, categorical: bool = False) -> Covariate:
         if people[name].isna().all():
             raise DataError(
                 f"{people.attrs['origin'][name]}, column {name!r}, is empty for everyone studied."

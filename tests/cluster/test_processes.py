@@ -122,7 +122,7 @@ def test_the_allocation_counts_and_not_the_node(tmp_path, monkeypatch, membershi
         (tmp_path / name).write_text(f"{content}\n")
     monkeypatch.setattr(resources, "_CONTROL_GROUPS", tmp_path)
     monkeypatch.setattr(resources, "_MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(128))
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 128)
     monkeypatch.setattr(os, "environ", {})
     assert (resources.granted_cores(), resources.granted_memory()) == (3, 1)
     os.environ.update(SLURM_CPUS_ON_NODE="2", SLURM_MEM_PER_CPU="256")

@@ -57,7 +57,7 @@ def test_a_pattern_that_nobody_had_is_calibrated(kept):
     columns = [name for name in X if name[0] in kept]
     p = AutoFusion().fit(X, y).predict_proba(new[columns])[:, 1]
     # The mean of the features is sufficient here, so this is the best that the training set allows.
-    ideal = LogisticRegression(C=100).fit(X[columns].mean(axis=1).to_frame(), y)
+    ideal = LogisticRegression(alpha=0.01).fit(X[columns].mean(axis=1).to_frame(), y)
     best = ideal.predict_proba(new[columns].mean(axis=1).to_frame())[:, 1]
     assert log_loss(truth, p) < log_loss(truth, best) + 0.015
     assert np.polyfit(logit(best), logit(p), 1)[0] == pytest.approx(1, abs=0.1)

@@ -22,7 +22,7 @@ def planted(n=80, width=300, modalities=("a",), effect=1.5, classes=2):
 
 
 @pytest.mark.parametrize(("effect", "ratios"), [(0.8, [0.8, 0.5, 0.2]), (6, [0.01])])
-def test_supports_match_liblinear(effect, ratios):
+def test_supports_match_scikit_learn(effect, ratios):
     X, y = planted(effect=effect)
     values = standardise(X.add(X.iloc[:, 0], axis=0).to_numpy().T.copy())[0]
     halves = draw_halves(y, np.arange(len(y)), 20, 0)
@@ -32,15 +32,7 @@ def test_supports_match_liblinear(effect, ratios):
         x = values.T[half].astype(float)
         largest = np.abs((y[half] - y[half].mean()) @ x).max()
         for step, ratio in enumerate(ratios):
-            lasso = LogisticRegression(
-                C=1 / (ratio * largest),
-                l1_ratio=1,
-                solver="liblinear",
-                intercept_scaling=100,
-                tol=1e-6,
-                max_iter=5000,
-                random_state=0,
-            )
+            lasso = LogisticRegression(alpha=ratio * largest, l1_ratio=1, solver="newton-cd", tol=1e-8)
             expected |= {(problem, step, j) for j in np.flatnonzero(lasso.fit(x, y[half]).coef_)}
     ours = set(map(tuple, found))
     assert len(ours & expected) >= 0.95 * len(ours | expected)

@@ -3,11 +3,13 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from nibabel.affines import from_matvec
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from brainbraid.workflows import atlas
+from brainbraid.workflows.anatomical.linknet import MODELS, LinkNet
 from brainbraid.workflows.anatomical.thickness import mean_thickness
 from brainbraid.workflows.anatomical.tissues import fractions
 from brainbraid.workflows.anatomical.workflow import average_runs, init_anatomical_wf
@@ -191,3 +193,12 @@ def test_very_large_ventricles_are_filled(shared, tmp_path):
     theirs = np.isin(resample_labels(muse, ours).data, (49, 50, 51, 52))
     assert dice(np.isin(ours.data, (4, 43, 5, 44)), theirs) > 0.9
     assert not load_image(file_of(product, "atlas")).data[np.isin(ours.data, (4, 43))].any()
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("name", ["model.pt", "bbox_model.pt"])
+def test_the_mask_networks_equal_their_torchscript(name):
+    script = pytest.importorskip("torch.jit._serialization", reason="the last of TorchScript is gone")
+    x = torch.rand(1, 1, 64, 96, 64, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        torch.testing.assert_close(LinkNet(MODELS / name)(x), script.load(MODELS / name)(x))

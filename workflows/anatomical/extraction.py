@@ -31,7 +31,7 @@ def _deepbet(values: Array) -> Array:
     try:
         network = _network()
         return np.asarray(network.postprocess(network.run_model(values) > 0.5), bool)
-    except (AssertionError, ValueError):  # how deepbet meets an empty mask
+    except AssertionError, ValueError:  # how deepbet meets an empty mask
         return np.zeros(values.shape, bool)
     finally:
         torch.set_num_threads(threads)
@@ -39,6 +39,6 @@ def _deepbet(values: Array) -> Array:
 
 @cache
 def _network() -> Any:
-    from deepbet.bet import BrainExtraction
+    from brainbraid.workflows.anatomical.linknet import Deepbet
 
-    return BrainExtraction(no_gpu=True)
+    return Deepbet()

@@ -30,6 +30,8 @@ def fit_bias(image: Image, mask: Array, to_template: Transform) -> tuple[Image, 
     # Atrophy puts CSF anywhere, and the template's gyri are not this person's.
     classes = priors + np.float32(0.1)
     field = _local_mean(grid, inside, np.log(raw), priors[2] ** 2 + 0.05 * priors[1])
+    means: Array
+    spreads: Array
     for round_ in range(10):
         values = raw / np.exp(resample(field, grid, extend=True).data[inside])
         if round_ == 0:

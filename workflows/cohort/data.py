@@ -29,7 +29,7 @@ class Cohort:
     """The SNPs of one training set, which then join the features."""
 
     @classmethod
-    def write(cls, folder: Path, X: pd.DataFrame, y: Rows, groups: Rows) -> "Cohort":
+    def write(cls, folder: Path, X: pd.DataFrame, y: Rows, groups: Rows) -> Cohort:
         cohort = cls(folder / "values.npy", folder / "columns.json", y, groups)
         folder.mkdir(parents=True, exist_ok=True)
         # Feature by feature, which is how pandas and the transformers hold them.

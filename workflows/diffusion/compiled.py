@@ -3,12 +3,10 @@
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.extending import register_jitable
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {
     # Without reference counts, handing arrays to a helper costs nothing.
@@ -19,13 +17,13 @@ _OPTIONS = {
 }
 
 
-def inline(function: Function) -> Function:
+def inline[Function: Callable[..., Any]](function: Function) -> Function:
     """Let kernels call a function, which stays plain Python for other callers."""
     function.__dict__["inlined"] = True
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function on its first call, and keep the machine code for later processes.
 
     numba names a cache file after the function and renews it when that function's own file changes.

@@ -36,7 +36,7 @@ class Gradients:
     def __len__(self) -> int:
         return len(self.bvals)
 
-    def __getitem__(self, rows: Array | slice) -> "Gradients":
+    def __getitem__(self, rows: Array | slice) -> Gradients:
         return Gradients(self.bvals[rows], self.bvecs[rows], self.lengths[rows])
 
     @property

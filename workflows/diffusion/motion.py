@@ -33,11 +33,11 @@ class Motion:
     """(n, 4, 4) shears and stretches along the phase-encoding axis, which act after ``head``."""
 
     @classmethod
-    def none(cls, n: int) -> "Motion":
+    def none(cls, n: int) -> Motion:
         """No motion in any of ``n`` volumes."""
         return cls(np.tile(np.eye(4), (n, 1, 1)), np.tile(np.eye(4), (n, 1, 1)))
 
-    def __getitem__(self, rows: Array | slice) -> "Motion":
+    def __getitem__(self, rows: Array | slice) -> Motion:
         return Motion(self.head[rows], self.eddy[rows])
 
 

@@ -157,7 +157,7 @@ def positive_field(scan: Scan, name: str) -> float | None:
     """A sidecar's value, if it is a positive number."""
     try:
         value = float(scan.metadata[name])
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         return None
     return value if value > 0 else None
 

@@ -40,7 +40,7 @@ class Echo:
     """Its standard deviation across directions, which shows the white matter."""
 
     @classmethod
-    def of(cls, run: Run, motion: Motion) -> "Echo":
+    def of(cls, run: Run, motion: Motion) -> Echo:
         """Summarise a run."""
         image, references = run.image(), np.flatnonzero(run.gradients.reference)
         b0 = image.like(mean_volume(image, motion, references)) if len(references) else None
@@ -66,7 +66,7 @@ class Echo:
         """World mm per Hz; zero if the phase encoding is unknown."""
         return self.phase.shift(self.image.affine) if self.phase else np.zeros(3)
 
-    def opposes(self, other: "Echo") -> bool:
+    def opposes(self, other: Echo) -> bool:
         """Whether both have a b0, and are known to be distorted in clearly different directions."""
         if not all(echo.b0 and echo.phase and echo.phase.sign for echo in (self, other)):
             return False

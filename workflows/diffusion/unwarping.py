@@ -168,7 +168,7 @@ class _Problem:
         )
         return np.asarray(step)
 
-    def _read(self, view: View, placement: Array, weights: Array) -> "_Reading":
+    def _read(self, view: View, placement: Array, weights: Array) -> _Reading:
         points = (
             apply_affine(placement, self.points) + separable(weights, self.values)[..., None] * view.shift
         )

@@ -46,7 +46,7 @@ class PetSettings:
         window = chosen.get(bare_tracer(tracer)) or chosen.get("")
         return _seconds(window) if window else None
 
-    def only_for(self, tracer: str) -> "PetSettings":
+    def only_for(self, tracer: str) -> PetSettings:
         """Spell out what holds for one tracer, so that settings with the same effect on it are equal."""
         name, window = bare_tracer(tracer), self.window_for(tracer)
         minutes = (f"{name}={window[0] / 60:g}-{window[1] / 60:g}",) if window else ()

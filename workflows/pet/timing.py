@@ -88,7 +88,7 @@ def _numbers(scan: Scan, field: str) -> Array | None:
         return None
     try:
         numbers = np.array(value, float).ravel()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         numbers = np.array([np.nan])
     if not np.isfinite(numbers).all():
         raise ScanError(f"{field} of {scan.path.name} should hold seconds, but holds {str(value)[:60]}.")

@@ -36,7 +36,7 @@ class Match:
     bins: int
 
     @classmethod
-    def between(cls, fixed: Image, moving: Image, region: Image, count: int, bins: int) -> "Match":
+    def between(cls, fixed: Image, moving: Image, region: Image, count: int, bins: int) -> Match:
         """Draw ``count`` points from the voxels that ``region`` marks."""
         random = np.random.default_rng(0)
         voxels = np.argwhere(region.data)

@@ -24,7 +24,7 @@ class Transform:
             points = points + sample(self.warp, points, extend=True)
         return np.asarray(apply_affine(self.matrix, points))
 
-    def inverse(self) -> "Transform":
+    def inverse(self) -> Transform:
         """Swap the two spaces. A warp is inverted numerically."""
         if self.warp is None:
             return Transform(np.linalg.inv(self.matrix))
@@ -37,7 +37,7 @@ class Transform:
         shifts = back @ self.matrix[:3, :3].T.astype(np.float32)
         return Transform(np.linalg.inv(self.matrix), Image(shifts, self.matrix @ self.warp.affine))
 
-    def thinned(self, spacing: float) -> "Transform":
+    def thinned(self, spacing: float) -> Transform:
         """Keep the warp on a grid of about ``spacing`` mm, to store or invert it cheaply."""
         return self if self.warp is None else Transform(self.matrix, shrink(self.warp, spacing))
 
@@ -50,7 +50,7 @@ class Transform:
         return path
 
     @classmethod
-    def load(cls, path: Path) -> "Transform":
+    def load(cls, path: Path) -> Transform:
         """Read what :meth:`save` wrote."""
         with np.load(path) as saved:
             return cls(saved["matrix"], Image(saved["warp"], saved["affine"]) if "warp" in saved else None)

@@ -98,7 +98,7 @@ def _imported(subject: Path, count: int) -> bool:
     try:
         with gzip.open(subject / "mri" / "orig" / f"{count:03d}.mgz") as stream:
             stream.read()
-    except (OSError, EOFError):
+    except OSError, EOFError:
         return False
     return True
 
