@@ -54,7 +54,7 @@ class FeatureFolder:
 def find_tables(folder: Path, *, required: bool = True) -> dict[str, Path]:
     """Return the file of each modality."""
     if not folder.is_dir():
-        raise NoInputError(f"{folder} is not a folder.")
+        raise NoInputError(f"{folder} is not a folder. `brainbraid BIDS OUT group` makes OUT/features.")
     if (folder / "features" / DESCRIPTION).exists():
         raise UsageError(f"{folder} is an output folder; its feature folder is {folder / 'features'}.")
     tables: dict[str, Path] = {}

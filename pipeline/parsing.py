@@ -3,6 +3,7 @@
 import argparse
 import tomllib
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -127,6 +128,9 @@ def _names(text: str) -> list[str]:
 def _require_level_in_place(words: Sequence[str]) -> None:
     if words[0] == "run" and set(LEVELS) & set(words[1:3]) and not set(LEVELS) & set(words[3:]):
         raise UsageError("BIDS and OUT come first, and the level third.")
+    paths = list(takewhile(lambda word: not word.startswith("-"), words[1:]))
+    if words[0] == "run" and len(paths) > 3 and paths[-1] in LEVELS and paths[2] not in LEVELS:
+        raise UsageError(f"{len(paths) - 1} paths stand before the level. A path with spaces needs quotes.")
 
 
 def _about_unknown(command: str, word: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from brainbraid.models.blocks import modality_columns
+from brainbraid.models.blocks import Bools, Floats, modality_columns
 from brainbraid.models.genetics import SNP
 from brainbraid.models.genetics.calls import MOST_MISSING_SNPS
 from brainbraid.pipeline.atomic import claim
@@ -147,16 +147,23 @@ def _flags(saved: SavedStudy, data: FeatureFolder, X: pd.DataFrame) -> pd.Series
             flags[f"{covariate.name} out of range"] = ~missing & ~inside
     for modality, columns in modality_columns(saved.ranges).items():
         if modality in data.present:
-            low, high = np.array([saved.ranges[column] for column in columns]).T
-            cells, margin = X[columns].to_numpy(), _MARGIN * (high - low)
-            outside = (cells < low - margin) | (cells > high + margin)
-            far = (cells < low - 20 * margin) | (cells > high + 20 * margin)
-            flags[f"{modality} out of range"] = (outside.mean(axis=1) > _MANY_CELLS) | (
-                far & (margin > 0)
-            ).any(axis=1)
+            cells = X[columns].to_numpy()
+            flags[f"{modality} out of range"] = _out_of_range(cells, [saved.ranges[c] for c in columns])
             flags[f"{modality} partly imputed"] = data.present[modality] & np.isnan(cells).any(axis=1)
     if data.genotyped:
         gaps = X.loc[:, X.columns.str.startswith(f"{SNP}:")].isna().mean(axis=1)
         flags[f"{SNP} partly imputed"] = data.present[SNP] & (gaps > MOST_MISSING_SNPS)
     raised = pd.DataFrame(flags)
     return pd.Series(["; ".join(raised.columns[row]) or None for row in raised.to_numpy()], dtype=object)
+
+
+def _out_of_range(cells: Floats, ranges: Sequence[Sequence[float]]) -> Bools:
+    """The rows with many cells outside the training range, or with one far outside."""
+    low, high = np.array(ranges).T
+    margin = _MARGIN * (high - low)
+    outside = (cells < low - margin) | (cells > high + margin)
+    far = (cells < low - 20 * margin) | (cells > high + 20 * margin)
+    # In a sparse table, such as a network, nearly everyone has some rare feature far above the others'.
+    rare = (low == 0) & (np.mean(low == 0) > 0.5)
+    found: Bools = (outside.mean(axis=1) > _MANY_CELLS) | (far & (margin > 0) & ~rare).any(axis=1)
+    return found

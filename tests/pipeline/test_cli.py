@@ -91,6 +91,7 @@ def test_the_command_line_goes_before_the_config_file(tmp_path):
         ("{t}/bids {t}/out participant --participant-label 9", 18, "no participant 9"),
         ("{t}/bids {t}/out participant --nprocs 1", 18, "No T1w, DWI or PET scan"),
         ("{t}/bids {t}/out participant --seeds 0", 64, "seeds must be"),
+        ("{t}/my bids {t}/out participant", 64, "A path with spaces needs quotes."),
         ("{t}/bids {t}/out participants", 17, "Did you mean participant?"),
         ("{t}/bids {t}/bids/out participant", 64, "lies in the input"),
         ("{t}/bids {t}/file/out participant", 73, "Not a directory"),

@@ -209,6 +209,27 @@ def test_a_study_that_cannot_be_right_stops_before_fitting(
     assert "dfuse" in options or not folder.with_name("features_study").exists()
 
 
+def test_a_continuous_target_is_named_as_such_in_a_small_cohort(feature_folder, fit):
+    folder = feature_folder({"diagnosis": [*range(60, 70), 60, 61]}, scan=noise(4)[:12])
+    assert "has 10 different values. brainbraid predicts classes" in fit(folder, status=65)
+
+
+def test_the_rare_edges_of_a_network_flag_nobody(feature_folder, fit, brainbraid, tmp_path):
+    def network(seed):
+        rng = np.random.default_rng(seed)
+        rare = rng.lognormal(sigma=3, size=(N, 300)) * (rng.random((N, 300)) < 0.05)
+        return np.hstack([20 + signal(5, seed), rare])
+
+    study = fit(feature_folder({"diagnosis": DIAGNOSIS}, network=network(0)), "--max-features", 10)
+    edges = network(1)
+    edges[0] *= 1000
+    new = feature_folder({"diagnosis": DIAGNOSIS}, "new", network=edges)
+    assert brainbraid("predict", study, new, tmp_path / "scored")[0] == 0
+    assert table(tmp_path / "scored", "predictions")["flags"].dropna().to_dict() == {
+        0: "network out of range"
+    }
+
+
 def test_a_study_too_large_for_the_memory_says_so_before_fitting(feature_folder, fit, monkeypatch):
     monkeypatch.setattr(stages, "fit_gigabytes", lambda values: 9)
     said = fit(feature_folder({"diagnosis": DIAGNOSIS}, scan=noise(4)), "--mem", "8G", status=64)
