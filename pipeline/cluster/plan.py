@@ -119,7 +119,7 @@ class Planner:
         need = study_need(
             cohort.visits, _REGIONAL_FEATURES + networks * _NETWORK_FEATURES, rounds * study.folds
         )
-        cores = 1 if gpu else _STUDY_CORES
+        cores = 1 if gpu else min(_STUDY_CORES, slurm.node_cores(settings.partition) or _STUDY_CORES)
         whole = Job(
             "study-report" if settings.study_tasks > 1 else "study",
             "Fits whatever is not fitted yet, and writes the scores, the report and the model.",

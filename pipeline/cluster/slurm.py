@@ -14,6 +14,7 @@ log = logging.getLogger(__name__)
 
 USUAL_ARRAY_SIZE = 1001
 _WAITING = ("PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT")
+_ASKS_TOO_MUCH = re.compile("PartitionConfig|PartitionTimeLimit|BadConstraints|(QOS|Assoc)Max.*PerJob.*")
 
 
 class SlurmError(BrainbraidError):
@@ -34,6 +35,8 @@ class Queued:
 
     def __str__(self) -> str:
         why = f" ({self.reason})" if self.pending and self.reason != "None" else ""
+        if self.pending and _ASKS_TOO_MUCH.fullmatch(self.reason):
+            why += f" asks for more than is allowed: `scancel {self.job}`, and submit with other limits"
         return f"Job {self.job}{'' if self.task is None else f'_{self.task}'}{why}"
 
 
@@ -64,6 +67,16 @@ def array_limit() -> int:
     if not (limit := min(map(int, limits), default=USUAL_ARRAY_SIZE)):
         raise SlurmError("This cluster allows no job arrays: its MaxArraySize is 0.")
     return limit
+
+
+def node_cores(partition: str | None) -> int | None:
+    """Return the cores of the largest node of a partition, or of the default one, if Slurm tells."""
+    try:
+        nodes = _ask("sinfo", "--noheader", "--exact", "--format=%P %c") if shutil.which("sinfo") else ""
+    except SlurmError:
+        return None
+    name = rf"{re.escape(partition)}\*?" if partition else r"\S+\*"
+    return max(map(int, re.findall(rf"^{name} (\d+)", nodes, re.MULTILINE)), default=None)
 
 
 def _ask(*words: str) -> str:

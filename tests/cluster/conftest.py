@@ -52,6 +52,9 @@ def slurm(_daemons, monkeypatch):
         def wait(self):
             LOOPBACK.wait_until(lambda: not self.queue(), "an empty queue", 900)
 
+        def wait_for(self, reason):
+            LOOPBACK.wait_until(lambda: reason in self.queue("%r"), reason, 60)
+
     own = Slurm()
     yield own
     own("scancel", "--partition=main")

@@ -155,7 +155,7 @@ def test_a_study_spread_over_an_array_equals_one_run(slurm, brainbraid, shared, 
     (bids / "participants.tsv").write_text("participant_id\tdx\n" + "".join(rows))
     study = ["--target", "dx", "--confounds", "none", "--models", "ridge", "--permutations", "1"]
     study += ["--folds", "2", "--inner-folds", "2", "--subsamples", "5"]
-    options = ["--fs-measures", "dk136", "--study-tasks", 2, "--study-sbatch", "--cpus-per-task=1"]
+    options = ["--fs-measures", "dk136", "--study-tasks", 2]
     brainbraid("submit", bids, out, *study, *options)
     slurm.wait()
     assert set(states(out).values()) == {"done"}, brainbraid("status", out).out
@@ -167,3 +167,11 @@ def test_a_study_spread_over_an_array_equals_one_run(slurm, brainbraid, shared, 
     brainbraid("fit", out / "features", tmp_path / "whole", *study, "--nprocs", 1)
     for name in ("predictions.tsv", "scores.tsv"):
         assert (out / "study" / name).read_text() == (tmp_path / "whole" / name).read_text()
+
+
+def test_a_job_that_can_never_start_is_told_from_one_that_waits(slurm, brainbraid, hollow_cohort, tmp_path):
+    brainbraid("submit", hollow_cohort("01"), tmp_path / "out", "--nprocs", 3)
+    slurm.wait_for("PartitionConfig")
+    report = brainbraid("status", tmp_path / "out").out
+    assert "(PartitionConfig) asks for more than is allowed: `scancel " in report
+    assert report.count("scancel") == 1
