@@ -21,7 +21,7 @@ from brainbraid.pipeline.cluster.history import read_history
 from brainbraid.pipeline.cluster.progress import read_progress, show_status
 from brainbraid.pipeline.simulate import simulate
 
-OPTIONS = "--trackers tensorfact pico --seeds 5000 --study-sbatch --cpus-per-task=1"
+OPTIONS = "--trackers tensorfact pico --seeds 5000"
 STUDY = "--target dx --confounds none --modalities blood --folds 2 --inner-folds 2 --subsamples 5"
 
 
