@@ -50,7 +50,7 @@ lint: install build/typing/brainbraid
 	PYTHONPATH=build/typing $(BIN)/lint-imports --no-cache
 
 test: lint
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # One table. PARTS names modules of benchmarks/peers; a peer that is not installed is shown as absent.
 bench: install

@@ -1,5 +1,6 @@
 """``submit`` and ``status`` against a real Slurm."""
 
+import re
 import shutil
 import subprocess
 
@@ -155,7 +156,7 @@ def test_a_study_spread_over_an_array_equals_one_run(slurm, brainbraid, shared, 
     (bids / "participants.tsv").write_text("participant_id\tdx\n" + "".join(rows))
     study = ["--target", "dx", "--confounds", "none", "--models", "ridge", "--permutations", "1"]
     study += ["--folds", "2", "--inner-folds", "2", "--subsamples", "5"]
-    options = ["--fs-measures", "dk136", "--study-tasks", 2]
+    options = ["--fs-measures", "dk136", "--study-tasks", 2, "--study-sbatch", "--cpus-per-task=1"]
     brainbraid("submit", bids, out, *study, *options)
     slurm.wait()
     assert set(states(out).values()) == {"done"}, brainbraid("status", out).out
@@ -175,3 +176,11 @@ def test_a_job_that_can_never_start_is_told_from_one_that_waits(slurm, brainbrai
     report = brainbraid("status", tmp_path / "out").out
     assert "(PartitionConfig) asks for more than is allowed: `scancel " in report
     assert report.count("scancel") == 1
+
+
+def test_the_study_asks_for_no_more_cores_than_a_node_has(slurm, brainbraid, hollow_cohort, tmp_path):
+    bids = hollow_cohort("01", "02")
+    (bids / "participants.tsv").write_text("participant_id\tdx\nsub-01\ta\nsub-02\tb\n")
+    for partition in ([], ["--partition", "main"]):
+        script = brainbraid("submit", bids, tmp_path / "out", "--target", "dx", "--dry-run", *partition).out
+        assert re.findall(r"#SBATCH --cpus-per-task=(\d+)", script) == ["1", "1", "2"]
