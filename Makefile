@@ -8,7 +8,7 @@ LAYERS := models workflows pipeline
 # A CPU build of torch where pip's find-links folders hold one; otherwise pip's own choice.
 TORCH_WHEEL ?= $(firstword $(wildcard $(addsuffix /torch-*+cpu-cp$(subst .,,$(VERSION))-*.whl,$(PIP_FIND_LINKS))))
 
-.PHONY: install run test lint bench
+.PHONY: install run test examples lint bench
 
 install: $(VENV)/.installed
 
@@ -50,7 +50,11 @@ lint: install build/typing/brainbraid
 	PYTHONPATH=build/typing $(BIN)/lint-imports --no-cache
 
 test: lint
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 2 --dist loadfile -m "not examples"
+
+# The tutorial from scans to predictions, and the Python examples that use its files.
+examples: install
+	$(BIN)/pytest -m examples
 
 # One table. PARTS names modules of benchmarks/peers; a peer that is not installed is shown as absent.
 bench: install

@@ -14,12 +14,6 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS"] = "1"
 
 
-def pytest_collection_modifyitems(items):
-    """Start the longest files first, so that both workers end together."""
-    longest = ("test_docs.py", "test_contract.py", "test_slurm.py", "test_anatomical.py", "test_genotypes.py")
-    items.sort(key=lambda item: item.path.name not in longest)
-
-
 @pytest.fixture(scope="session")
 def shared():
     """The folder of real data that the maintainers keep beside the checkout."""

@@ -31,6 +31,7 @@ def tutorial(tmp_path_factory):
     return folder
 
 
+@pytest.mark.examples
 def test_the_tutorial_ends_in_a_report_and_in_predictions(tutorial):
     named = re.findall(r"`((?:bids|out|predictions)/[\w./]+)`", prose(ROOT / "docs/tutorial.md"))
     assert len(named) > 3
@@ -50,6 +51,7 @@ EXPECTED = {
 }
 
 
+@pytest.mark.examples
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda own: own.name)
 def test_the_python_examples(page, tutorial, monkeypatch):
     monkeypatch.chdir(tutorial)
