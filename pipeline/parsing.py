@@ -126,10 +126,12 @@ def _names(text: str) -> list[str]:
 
 
 def _require_level_in_place(words: Sequence[str]) -> None:
-    if words[0] == "run" and set(LEVELS) & set(words[1:3]) and not set(LEVELS) & set(words[3:]):
+    if words[0] != "run":
+        return
+    if set(LEVELS) & set(words[1:3]) and not set(LEVELS) & set(words[3:]):
         raise UsageError("BIDS and OUT come first, and the level third.")
     paths = list(takewhile(lambda word: not word.startswith("-"), words[1:]))
-    if words[0] == "run" and len(paths) > 3 and paths[-1] in LEVELS and paths[2] not in LEVELS:
+    if len(paths) > 3 and paths[-1] in LEVELS and paths[2] not in LEVELS:
         raise UsageError(f"{len(paths) - 1} paths stand before the level. A path with spaces needs quotes.")
 
 

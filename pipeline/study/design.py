@@ -155,7 +155,9 @@ def _require_people(people: pd.DataFrame, target: str, classes: list[str], y: In
     if len(classes) < 2:
         held = f"only {classes[0]!r}" if classes else "nothing"
         raise DataError(f"{where} holds {held} for the people who have features. Two classes are needed.")
-    if len(classes) > min(max(12, len(y) / 4), max(3, len(y) / 2)):
+    many = len(classes) > max(12, len(y) / 4)
+    under_two_each = len(classes) > max(3, len(y) / 2)
+    if many or under_two_each:
         raise DataError(
             f"{where} has {len(classes)} different values. brainbraid predicts classes: group them."
         )
